@@ -24,6 +24,16 @@ test_hip() {
   check hipStream_t -D__HIP_PLATFORM_AMD__ -isystem ../hip/include
 }
 
+# A HIP compiler defines this alone.
+test_hip_compiler() {
+  [[ -d ../hip/include/hip ]] || skip "no HIP headers: set ROCM_PATH or DEBIAN_MIRROR"
+  local folder=$TEST_TMPDIR/include
+  mkdir -p "$folder/hip"
+  echo '#include <hip/hip_runtime_api.h>' >"$folder/hip/hip_runtime.h"
+  : >"$folder/hip/hip_fp16.h"
+  check hipStream_t -D__HIP__ -isystem "$folder" -isystem ../hip/include
+}
+
 test_cuda() {
   local folder
   for folder in "$toolchain/targets/x86_64-linux/include" /usr/local/cuda/include; do

@@ -28,12 +28,11 @@ typedef void* rcclEvent_t;
 #elif defined(__HIP_PLATFORM_AMD__) || defined(__HIP__)
 #ifndef __HIP_PLATFORM_AMD__
 #define __HIP_PLATFORM_AMD__ 1
-*/
 #endif
 #include <hip/hip_runtime.h>
 /* The runtime's header comes first. */
 #include <hip/hip_fp16.h>
-    typedef hipStream_t rcclStream_t;
+typedef hipStream_t rcclStream_t;
 typedef hipEvent_t rcclEvent_t;
 #elif defined(__CUDACC__) || RCCL_HAS_INCLUDE_("cuda_runtime.h")
 #include <cuda_runtime.h>
