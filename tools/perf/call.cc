@@ -6,7 +6,7 @@ namespace {
 // Whether the larger buffer has a block for each rank.
 bool HasBlocks(Collective collective) {
   return collective != Collective::kAllReduce && collective != Collective::kBroadcast &&
-         collective != Collective::kReduce;
+         collective != Collective::kReduce && collective != Collective::kSendRecv;
 }
 
 // All-to-all-v sends half a block and one and a half by turns, so that every rank still sends and
@@ -47,7 +47,9 @@ bool Reduces(Collective collective) {
          collective == Collective::kReduce;
 }
 
-bool HasRoot(Collective collective) { return collective >= Collective::kBroadcast; }
+bool HasRoot(Collective collective) {
+  return collective >= Collective::kBroadcast && collective <= Collective::kScatter;
+}
 
 bool WorksInPlace(Collective collective) {
   return collective != Collective::kAllToAll && collective != Collective::kAllToAllV;
@@ -67,6 +69,10 @@ size_t CountFor(Collective collective, DataType type, size_t size_bytes, int ran
 
 size_t CallBytes(const Call& call, int ranks) {
   return call.count * SizeBytes(call.type) * (HasBlocks(call.collective) ? ranks : 1);
+}
+
+bool HasKnownResult(const Call& call) {
+  return !call.in_place || call.collective != Collective::kSendRecv;
 }
 
 Layout LayoutOf(const Call& call, int rank, int ranks) {
@@ -104,6 +110,11 @@ Layout LayoutOf(const Call& call, int rank, int ranks) {
       layout.input_count = is_root ? ranks * count : 0;
       layout.output = {{call.root, 0, count, rank * count}};
       if (is_root) layout.sends = BlockForEachRank(count, ranks);
+      break;
+    case Collective::kSendRecv:
+      layout.input_count = count;
+      layout.sends = {{(rank + 1) % ranks, 0, count}};
+      layout.output = {{(rank + ranks - 1) % ranks, 0, count}};
       break;
   }
   return layout;

@@ -21,6 +21,7 @@ enum class Collective : uint8_t {
   kReduce,
   kGather,
   kScatter,
+  kSendRecv,  // To the next rank, and from the one before.
 };
 
 // The first five have ncclRedOp_t's values. kNone is for collectives that only copy.
@@ -29,9 +30,9 @@ enum class Op : uint8_t { kSum, kProduct, kMax, kMin, kAverage, kPreMulSum, kNon
 enum class Mode : uint8_t { kEager, kGraph };
 
 // nccl-tests' names, in the order of the enumerators.
-inline constexpr std::array<std::string_view, 9> kCollectiveNames = {
+inline constexpr std::array<std::string_view, 10> kCollectiveNames = {
     "all_reduce", "all_gather", "reduce_scatter", "alltoall", "alltoallv",
-    "broadcast",  "reduce",     "gather",         "scatter"};
+    "broadcast",  "reduce",     "gather",         "scatter",  "sendrecv"};
 inline constexpr std::array<std::string_view, 6> kOpNames = {"sum", "prod", "max",
                                                              "min", "avg",  "mulsum"};
 inline constexpr std::array<std::string_view, 12> kTypeNames = {
@@ -71,6 +72,9 @@ size_t CountFor(Collective collective, DataType type, size_t size_bytes, int ran
 // The size of the call's larger buffer.
 size_t CallBytes(const Call& call, int ranks);
 
+// False where a receive may overwrite what is still to be sent.
+bool HasKnownResult(const Call& call);
+
 // Stands for all ranks' inputs, reduced.
 inline constexpr int kReduced = -1;
 
@@ -89,8 +93,8 @@ struct Layout {
   size_t output_start = 0;
   size_t input_count = 0;
   std::vector<Stretch> output;  // In rank order.
-  // In rank order, for the collectives that are pairs of sends and receives: all-to-all, gather
-  // and scatter.
+  // In rank order, for the collectives that are pairs of sends and receives: all-to-all, gather,
+  // scatter and sendrecv.
   std::vector<Stretch> sends;
 };
 

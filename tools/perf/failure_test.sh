@@ -25,6 +25,25 @@ test_sends_and_receives_stand_in_for_missing_calls() {
   expect_equal 32 "$(grep -vc '^#' "$out")"
 }
 
+test_sendrecv_is_checked_out_of_place_only() {
+  expect 0 "" --library $toy -t 3 --collective sendrecv
+  expect_equal "256 none -1 0 N/A" "$(awk '$1 == 1024 { print $2, $4, $5, $9, $13 }' "$out")"
+  # In place it has a time, and the bus bandwidth is the algorithm's.
+  awk '$1 == 65536 && $10 + 0 > 0 && $7 == $8 { found = 1 } END { exit !found }' "$out"
+  expect 1 "4 values were wrong" --library $wrong_value -t 3 --collective sendrecv
+  expect 0 "" --library $wrong_value -t 3 --collective sendrecv --placement in
+  grep -q "not checked" "$out"
+}
+
+test_a_library_without_sends_lacks_only_them() {
+  local old=tools/perf/libtoy_without_send.so
+  expect 0 "" --library $old -t 3
+  expect 2 "lacks this call" --library $old -t 3 --collective sendrecv
+  expect 0 "" --library $toy --against $old -t 3 --collective all_reduce,sendrecv --placement out
+  expect_equal "sum timed
+none N/A" "$(awk '$1 == 1024 { print $4, ($10 + 0 > 0 ? "timed" : $10) }' "$out")"
+}
+
 test_a_wrong_value_fails_the_run() {
   # Each size has two checks out of place and one in place.
   expect 1 "6 values were wrong" --library $wrong_value -t 3

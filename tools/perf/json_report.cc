@@ -152,7 +152,7 @@ std::string JsonReport(const Options& options, const Setup& setup, std::span<con
                          {"average", Integer(static_cast<int>(options.average))}})},
       {"cells", Array(
                     cells, [&](const Cell& cell) { return CellObject(cell, ranks); }, kNewLine)},
-      {"wrong", options.checks > 0 ? absl::StrCat(summary.wrong) : kNull},
+      {"wrong", summary.checked ? absl::StrCat(summary.wrong) : kNull},
       {"mean_busbw_gb_s", Number(summary.mean_bus_bandwidth)},
       {"means", Array(summary.means, MeanObject, kNewLine)},
       {"worst_cell", summary.worst != nullptr ? Integer(summary.worst - cells.data()) : kNull}};

@@ -5,6 +5,9 @@
 
 #include <climits>
 #include <cstdlib>
+#include <vector>
+
+#include "base/status.h"
 
 namespace rccl::perf {
 namespace {
@@ -12,6 +15,13 @@ namespace {
 std::string RealPath(const std::string& path) {
   char resolved[PATH_MAX];
   return realpath(path.c_str(), resolved) != nullptr ? resolved : "";
+}
+
+std::vector<std::string> Candidates(const std::string& path) {
+  if (path.empty()) return {ProgramFolder("self") + "../lib/librccl.so.1", "librccl.so.1"};
+  // dlopen alone would not look for a bare name in the working directory.
+  if (path.find('/') == std::string::npos) return {"./" + path, path};
+  return {path};
 }
 
 }  // namespace
@@ -23,6 +33,12 @@ absl::StatusOr<DynamicLibrary> OpenFirstPresent(std::span<const std::string> can
   absl::StatusOr<DynamicLibrary> library = DynamicLibrary::Open(candidates.first(1));
   if (!library.ok()) return absl::InvalidArgumentError(library.status().message());
   return library;
+}
+
+absl::StatusOr<DynamicLibrary> OpenNcclLibrary(const std::string& path) {
+  absl::StatusOr<DynamicLibrary> library = OpenFirstPresent(Candidates(path));
+  if (library.ok() || !path.empty()) return library;
+  return WithContext(library.status(), "name the library with --library");
 }
 
 std::string FileOf(const DynamicLibrary& library, const char* symbol) {

@@ -14,6 +14,10 @@ namespace rccl::perf {
 // kInvalidArgument.
 absl::StatusOr<DynamicLibrary> OpenFirstPresent(std::span<const std::string> candidates);
 
+// Opens the library that a user has named, or, if `path` is empty, the one installed with the
+// program.
+absl::StatusOr<DynamicLibrary> OpenNcclLibrary(const std::string& path);
+
 // Sets `pointer` to the symbol, or to null.
 template <typename T>
 void Find(const DynamicLibrary& library, const char* symbol, T*& pointer) {

@@ -61,7 +61,7 @@ absl::StatusOr<Cell> Meter::Measure(const Call& call, Mode mode) {
         RETURN_IF_ERROR(TakeTurn(entries_[(turn + i) % entries_.size()]));
       }
     }
-    for (int check = 0; check < options_.checks; ++check) {
+    for (int check = 0; check < CheckCount(); ++check) {
       for (Entry& entry : entries_) RETURN_IF_ERROR(CheckSingleCall(entry));
     }
     return Meet();
@@ -108,7 +108,7 @@ absl::Status Meter::Capture(Entry& entry) {
   RETURN_IF_ERROR(Meet());
   Action batch = [&] { return Repeat(entry.iteration, cell_.iterations); };
   ASSIGN_OR_RETURN(entry.batch_graph, workspace_.Capture(batch));
-  if (options_.checks > 0) {
+  if (CheckCount() > 0) {
     ASSIGN_OR_RETURN(entry.single_graph, workspace_.Capture(entry.single_call));
   }
   return absl::OkStatus();
@@ -120,7 +120,7 @@ absl::Status Meter::Rehearse(Entry& entry) {
   RETURN_IF_ERROR(Meet());
   RETURN_IF_ERROR(RenewData());
   RETURN_IF_ERROR(RunBatch(entry, 1).status());
-  return options_.checks > 0 && !cell_.call.in_place ? CountWrong(entry) : absl::OkStatus();
+  return CheckCount() > 0 && !cell_.call.in_place ? CountWrong(entry) : absl::OkStatus();
 }
 
 absl::Status Meter::TakeTurn(Entry& entry) {
@@ -144,7 +144,7 @@ Outcome Meter::Combine(const Entry& entry) {
   for (const double& own_us : entry.turns_us) {
     outcome.turns_us.push_back(AverageOf(team_.Gather<double>({&own_us, 1}), options_.average));
   }
-  if (options_.checks > 0) {
+  if (CheckCount() > 0) {
     const std::vector<uint64_t> wrong = team_.Gather<uint64_t>({&entry.wrong, 1});
     outcome.wrong = std::accumulate(wrong.begin(), wrong.end(), uint64_t{0});
   }

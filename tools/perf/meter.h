@@ -45,6 +45,8 @@ class Meter {
     uint64_t wrong = 0;
   };
 
+  int CheckCount() const { return HasKnownResult(cell_.call) ? options_.checks : 0; }
+
   absl::Status Prepare();
   absl::Status WarmUp(Entry& entry);
   absl::Status Capture(Entry& entry);

@@ -125,7 +125,7 @@ TEST(SweepTest, RanksShareGpusRoundRobin) {
   gpu::SubstituteDriver(driver.get());
   const Options options =
       ParseOptions({"rccl-perf", "--library=tools/perf/libtoy.so", "-b1K", "-e64K", "-f64", "-n2",
-                    "--turns=1", "--collective=all_reduce,alltoallv,gather"})
+                    "--turns=1", "--collective=all_reduce,alltoallv,gather,sendrecv"})
           .value();
   testing::internal::CaptureStdout();
   EXPECT_TRUE(RunThreads(3, [&](Team& team) { RunSweep(options, {}, nullptr, team); }).ok());

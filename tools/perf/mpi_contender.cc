@@ -15,13 +15,17 @@ struct Arguments {
   Operands operands;
   MpiHandle type = nullptr;
   MpiHandle op = nullptr;
+  Layout layout;
   std::vector<int> send_counts, send_offsets, receive_counts, receive_offsets;
 };
 
 class MpiContender final : public Contender {
  public:
   MpiContender(const OpenMpi& mpi, const Team& team)
-      : mpi_(mpi), rank_(team.rank()), ranks_(team.size()) {}
+      : mpi_(mpi), rank_(team.rank()), ranks_(team.size()) {
+    Find(mpi.library, "MPI_Sendrecv", sendrecv_);
+    Find(mpi.library, "MPI_Sendrecv_replace", sendrecv_replace_);
+  }
 
   ContenderInfo info() const override {
     char text[256] = {};  // MPI_MAX_LIBRARY_VERSION_STRING
@@ -34,6 +38,9 @@ class MpiContender final : public Contender {
     // In place, MPI's reduce-scatter leaves its result somewhere else than NCCL's does.
     if (call.in_place && call.collective == Collective::kReduceScatter) return false;
     if (CallBytes(call, ranks_) / SizeBytes(call.type) > INT_MAX) return false;
+    if (call.collective == Collective::kSendRecv) {
+      return sendrecv_ != nullptr && sendrecv_replace_ != nullptr;
+    }
     return call.op == Op::kNone ||
            (call.op <= Op::kMin && (IsInteger(call.type) || SizeBytes(call.type) >= 4));
   }
@@ -47,12 +54,12 @@ class MpiContender final : public Contender {
     if (arguments.type == nullptr || (call.op != Op::kNone && arguments.op == nullptr)) {
       return absl::UnknownError(mpi_.library.name() + " lacks the data type or the operator");
     }
-    const Layout layout = LayoutOf(call, rank_, ranks_);
-    for (const Stretch& stretch : layout.sends) {
+    arguments.layout = LayoutOf(call, rank_, ranks_);
+    for (const Stretch& stretch : arguments.layout.sends) {
       arguments.send_counts.push_back(static_cast<int>(stretch.count));
       arguments.send_offsets.push_back(static_cast<int>(stretch.offset));
     }
-    for (const Stretch& stretch : layout.output) {
+    for (const Stretch& stretch : arguments.layout.output) {
       arguments.receive_counts.push_back(static_cast<int>(stretch.count));
       arguments.receive_offsets.push_back(static_cast<int>(stretch.offset));
     }
@@ -109,6 +116,15 @@ class MpiContender final : public Contender {
       case Collective::kScatter:
         return mpi_.scatter(send, count, type, in_place ? mpi_in_place : to, count, type, call.root,
                             mpi_.world);
+      case Collective::kSendRecv: {
+        const int next = arguments.layout.sends.front().peer;
+        const int previous = arguments.layout.output.front().peer;
+        // MPI_Sendrecv forbids buffers that overlap. Null is MPI_STATUS_IGNORE.
+        return in_place
+                   ? sendrecv_replace_(to, count, type, next, 0, previous, 0, mpi_.world, nullptr)
+                   : sendrecv_(send, count, type, next, 0, to, count, type, previous, 0, mpi_.world,
+                               nullptr);
+      }
     }
     return -1;
   }
@@ -116,6 +132,9 @@ class MpiContender final : public Contender {
   const OpenMpi& mpi_;
   const int rank_;
   const int ranks_;
+  int (*sendrecv_)(const void*, int, MpiHandle, int, int, void*, int, MpiHandle, int, int,
+                   MpiHandle, void*) = nullptr;
+  int (*sendrecv_replace_)(void*, int, MpiHandle, int, int, int, int, MpiHandle, void*) = nullptr;
 };
 
 }  // namespace

@@ -155,6 +155,8 @@ class NcclContender final : public Contender {
         return pairs || api_.gather != nullptr;
       case Collective::kScatter:
         return pairs || api_.scatter != nullptr;
+      case Collective::kSendRecv:
+        return pairs;
     }
     return false;
   }
@@ -236,6 +238,8 @@ class NcclContender final : public Contender {
       case Collective::kScatter:
         if (api_.scatter == nullptr) break;
         return api_.scatter(from, to, count, type, root, comm_, stream);
+      case Collective::kSendRecv:
+        break;
     }
     return IssueAsPairs(arguments);
   }
@@ -244,7 +248,9 @@ class NcclContender final : public Contender {
     void* const stream = arguments.operands.stream;
     const auto type = static_cast<ncclDataType_t>(arguments.call.type);
     const size_t width = SizeBytes(arguments.call.type);
-    const int in_place_peer = arguments.call.in_place ? rank_ : -1;
+    // In place, a root's own block is where it belongs already.
+    const int in_place_peer =
+        arguments.call.in_place && HasRoot(arguments.call.collective) ? rank_ : -1;
     ncclResult_t result = api_.group_start();
     for (const Stretch& stretch : arguments.layout.sends) {
       if (result != ncclSuccess || stretch.peer == in_place_peer) continue;
@@ -266,25 +272,14 @@ class NcclContender final : public Contender {
   ncclComm_t comm_ = nullptr;
 };
 
-std::vector<std::string> Candidates(const ContenderSpec& spec) {
-  if (spec.path.empty()) return {ProgramFolder("self") + "../lib/librccl.so.1", "librccl.so.1"};
-  // dlopen alone would not look for a bare name in the working directory.
-  if (spec.path.find('/') == std::string::npos) return {"./" + spec.path, spec.path};
-  return {spec.path};
-}
-
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Contender>> MakeNcclContender(const ContenderSpec& spec,
                                                              Team& team) {
-  const absl::StatusOr<DynamicLibrary> library = OpenFirstPresent(Candidates(spec));
-  if (!library.ok()) {
-    if (!spec.path.empty()) return library.status();
-    return WithContext(library.status(), "name the library with --library");
-  }
-  ASSIGN_OR_RETURN(const Functions api, FindFunctions(*library));
+  ASSIGN_OR_RETURN(const DynamicLibrary library, OpenNcclLibrary(spec.path));
+  ASSIGN_OR_RETURN(const Functions api, FindFunctions(library));
   auto contender = std::make_unique<NcclContender>(api, team);
-  RETURN_IF_ERROR(contender->Connect(spec, FileOf(*library, "ncclGetVersion"), team));
+  RETURN_IF_ERROR(contender->Connect(spec, FileOf(library, "ncclGetVersion"), team));
   return contender;
 }
 

@@ -31,7 +31,7 @@ Ranks, unless mpirun or srun gives them
   -t, --nthreads N        the same as --threads --ranks N, if N is above 1
 What to run (a LIST is names with commas between, or all)
       --collective LIST   all_reduce (default), all_gather, reduce_scatter, alltoall, alltoallv,
-                          broadcast, reduce, gather, scatter
+                          broadcast, reduce, gather, scatter, sendrecv (which is not among all)
   -d, --datatype LIST     int8, uint8, int32, uint32, int64, uint64, half, float (default),
                           double, bfloat16, f8e4m3, f8e5m2
   -o, --op LIST           sum (default), prod, max, min, avg, mulsum
@@ -166,15 +166,16 @@ std::string Canonical(std::string_view name) {
   return result;
 }
 
+// "all" stands for every name but `only_by_name`.
 template <typename T>
 absl::Status ReadList(std::string_view text, std::span<const std::string_view> names,
-                      std::vector<T>& result) {
+                      std::vector<T>& result, std::string_view only_by_name = {}) {
   result.clear();
   for (const std::string_view item : absl::StrSplit(text, ',')) {
     const std::string wanted = Canonical(item);
     bool known = false;
     for (size_t i = 0; i < names.size(); ++i) {
-      if (wanted != "all" && wanted != Canonical(names[i])) continue;
+      if (wanted == "all" ? names[i] == only_by_name : wanted != Canonical(names[i])) continue;
       known = true;
       const auto value = static_cast<T>(i);
       if (std::count(result.begin(), result.end(), value) == 0) result.push_back(value);
@@ -238,7 +239,8 @@ absl::Status ReadFlag(int flag, std::string_view value, Options& options, Pendin
       options.threads = true;
       return absl::OkStatus();
     case kCollective:
-      return ReadList(value, kCollectiveNames, options.collectives);
+      // So that "all" runs on a library without ncclSend.
+      return ReadList(value, kCollectiveNames, options.collectives, Label(Collective::kSendRecv));
     case kPlacement:
       return ReadList(value, kPlacementNames, options.placements);
     case kMode:

@@ -67,6 +67,7 @@ Summary Summarize(std::span<const Cell> cells, int ranks) {
   int timed = 0;
   for (const Cell& cell : cells) {
     for (const Outcome& outcome : cell.outcomes) summary.wrong += outcome.wrong.value_or(0);
+    summary.checked |= cell.outcomes.front().wrong.has_value();
     if (cell.outcomes.front().ran()) {
       summary.mean_bus_bandwidth += cell.BusBandwidth(cell.outcomes.front(), ranks);
       ++timed;

@@ -75,7 +75,8 @@ struct MeanRatio {
 };
 
 struct Summary {
-  uint64_t wrong = 0;  // Of all contenders.
+  bool checked = false;  // Whether any cell was.
+  uint64_t wrong = 0;    // Of all contenders.
   double mean_bus_bandwidth = 0;
   std::vector<MeanRatio> means;  // The overall mean is last. Empty if no cell has a ratio.
   const Cell* worst = nullptr;   // The cell with the lowest ratio, if any has one.

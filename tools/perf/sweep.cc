@@ -117,7 +117,7 @@ class Sweep {
     }
     if (!is_reporter()) return absl::OkStatus();
     const Summary summary = Summarize(cells_, team_.size());
-    RETURN_IF_ERROR(Print(Footer(options_, setup_, summary)));
+    RETURN_IF_ERROR(Print(Footer(setup_, summary)));
     if (writes_json) {
       RETURN_IF_ERROR(WriteFile(options_.json_path, JsonReport(options_, setup_, cells_)));
     }

@@ -109,11 +109,11 @@ std::string TableRow(std::span<const Cell> row, int ranks) {
   return text + "\n";
 }
 
-std::string Footer(const Options& options, const Setup& setup, const Summary& summary) {
+std::string Footer(const Setup& setup, const Summary& summary) {
   std::string text = absl::StrFormat(
       "# Out of bounds values : %s\n# Avg bus bandwidth    : %g\n#\n",
-      options.checks == 0 ? "not checked"
-                          : absl::StrCat(summary.wrong, summary.wrong == 0 ? " OK" : " FAILED"),
+      !summary.checked ? "not checked"
+                       : absl::StrCat(summary.wrong, summary.wrong == 0 ? " OK" : " FAILED"),
       summary.mean_bus_bandwidth);
   if (summary.worst == nullptr) return text;
   absl::StrAppend(&text, "# Geometric means of the fastest peer's time over the library's",

@@ -15,6 +15,6 @@ std::string Preamble(const Options& options, const Setup& setup);
 std::string TableHeading(std::span<const Cell> row);
 std::string TableRow(std::span<const Cell> row, int ranks);
 
-std::string Footer(const Options& options, const Setup& setup, const Summary& summary);
+std::string Footer(const Setup& setup, const Summary& summary);
 
 }  // namespace rccl::perf

@@ -76,6 +76,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   return ncclSuccess;
 }
 
+#ifndef TOY_WITHOUT_SEND
 ncclResult_t ncclSend(const void* data, size_t count, ncclDataType_t type, int peer,
                       ncclComm_t comm, rcclStream_t /*stream*/) {
   mailboxes.Put(comm->rank, peer, data, count * SizeBytes(static_cast<rccl::DataType>(type)));
@@ -86,8 +87,10 @@ ncclResult_t ncclSend(const void* data, size_t count, ncclDataType_t type, int p
 ncclResult_t ncclRecv(void* data, size_t /*count*/, ncclDataType_t /*type*/, int peer,
                       ncclComm_t comm, rcclStream_t /*stream*/) {
   mailboxes.Take(peer, comm->rank, data);
+  if (comm->fault == kWrongValue) *static_cast<unsigned char*>(data) ^= 1;
   return ncclSuccess;
 }
+#endif
 
 ncclResult_t ncclAllReduce(const void* input, void* output, size_t count, ncclDataType_t type,
                            ncclRedOp_t op, ncclComm_t comm, rcclStream_t /*stream*/) {

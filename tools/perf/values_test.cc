@@ -58,6 +58,23 @@ TEST(OptionsTest, ReadsListsModesAndPeers) {
   EXPECT_EQ(Parse("-G 0")->modes, std::vector{Mode::kEager});
 }
 
+TEST(OptionsTest, SendRecvRunsOnlyByName) {
+  std::vector<Collective> all = Parse("--collective all")->collectives;
+  EXPECT_EQ(all.size(), 9);
+  all.push_back(Collective::kSendRecv);
+  EXPECT_EQ(Parse("--collective all,SendRecv")->collectives, all);
+}
+
+TEST(CallTest, SendRecvPassesTheWholeBufferToTheNextRank) {
+  const Call call = {Collective::kSendRecv, DataType::kFloat32, Op::kNone, -1, 25};
+  EXPECT_EQ(CountFor(call.collective, call.type, 100, 4), 25);
+  EXPECT_EQ(CallBytes(call, 4), 100);
+  EXPECT_EQ(BusFactor(call.collective, 4), 1);
+  EXPECT_FALSE(HasRoot(call.collective));
+  EXPECT_EQ(LayoutOf(call, 3, 4).sends.at(0).peer, 0);
+  EXPECT_EQ(LayoutOf(call, 0, 4).output.at(0).peer, 3);
+}
+
 TEST(OptionsTest, MistakesGetOneLineThatNamesThem) {
   const std::pair<const char*, const char*> mistakes[] = {
       {"--bogus", "'--bogus'"},
@@ -183,7 +200,7 @@ TEST_F(ReportTest, RowsHaveNcclTestsColumnsAndThenThePeers) {
 }
 
 TEST_F(ReportTest, FooterHasGeometricMeansAndTheWorstCell) {
-  EXPECT_EQ(Footer({}, setup_, Summarize(cells_, 4)),
+  EXPECT_EQ(Footer(setup_, Summarize(cells_, 4)),
             R"(# Out of bounds values : 5 FAILED
 # Avg bus bandwidth    : 3.9375
 #
