@@ -4,6 +4,7 @@
 #include <atomic>
 #include <bit>
 #include <cstring>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -57,22 +58,29 @@ class FakeDriver final : public Driver {
  public:
   explicit FakeDriver(FakeOptions options)
       : options_(std::move(options)),
-        memory_({options_.device_count, options_.memory_bytes, options_.ipc, options_.peer_access}),
-        executor_(options_.device_count),
-        streams_(options_.device_count, executor_) {}
+        memory_(
+            {options_.visible_devices, options_.memory_bytes, options_.ipc, options_.peer_access}),
+        executor_(visible_count()),
+        streams_(visible_count(), executor_) {}
+
+  absl::Status TakePendingError() {
+    const absl::MutexLock lock(&error_mutex_);
+    return std::exchange(pending_error_, absl::OkStatus());
+  }
 
   Backend backend() const override { return options_.backend; }
 
-  absl::StatusOr<int> DeviceCount() override { return options_.device_count; }
+  absl::StatusOr<int> DeviceCount() override { return visible_count(); }
 
   absl::StatusOr<DeviceProperties> Properties(int device) override {
     RETURN_IF_ERROR(CheckDevice(device));
     Uuid uuid = {'f', 'a', 'k', 'e', '-', 'g', 'p', 'u'};
-    uuid.back() = device;
+    const int place = options_.visible_devices[device];
+    uuid.back() = place;
     return DeviceProperties{.name = "Fake GPU",
                             .architecture = options_.architecture,
                             .uuid = uuid,
-                            .pci_bus_id = absl::StrFormat("0000:%02x:00.0", 0x10 + device),
+                            .pci_bus_id = absl::StrFormat("0000:%02x:00.0", 0x10 + place),
                             .compute_units = options_.compute_units,
                             .wave_size = options_.wave_size,
                             .max_block_threads = options_.max_block_threads,
@@ -393,9 +401,13 @@ class FakeDriver final : public Driver {
   }
 
  private:
-  absl::Status CheckDevice(int device) const {
-    if (device >= 0 && device < options_.device_count) return absl::OkStatus();
-    return Refusal("no device ", device);
+  int visible_count() const { return static_cast<int>(options_.visible_devices.size()); }
+
+  absl::Status CheckDevice(int device) {
+    if (device >= 0 && device < visible_count()) return absl::OkStatus();
+    const absl::MutexLock lock(&error_mutex_);
+    pending_error_ = Refusal("no device ", device);
+    return pending_error_;
   }
 
   absl::Status CheckVirtualMemory() const {
@@ -434,6 +446,8 @@ class FakeDriver final : public Driver {
   const FakeOptions options_;
   const uint64_t number_ = NextDriverNumber();
   std::atomic<int> retained_[kMaxDevices] = {};
+  absl::Mutex error_mutex_;
+  absl::Status pending_error_ ABSL_GUARDED_BY(error_mutex_);
   Handles<Module, ModuleState> modules_{"module"};
   Handles<Kernel, KernelState> kernels_{"kernel"};
   Memory memory_;
@@ -451,7 +465,21 @@ std::unique_ptr<Driver> MakeFakeDriver(FakeOptions options) {
     Fault("cannot be %d %s devices with waves of %d and blocks of %d", options.device_count,
           Name(options.backend), options.wave_size, options.max_block_threads);
   }
+  std::vector<int>& visible = options.visible_devices;
+  if (visible.empty()) {
+    visible.resize(options.device_count);
+    std::iota(visible.begin(), visible.end(), 0);
+  }
+  for (const int place : visible) {
+    if (place < 0 || place >= options.device_count || std::ranges::count(visible, place) > 1) {
+      Fault("cannot show device %d of %d, or show it twice", place, options.device_count);
+    }
+  }
   return std::make_unique<FakeDriver>(std::move(options));
+}
+
+absl::Status TakePendingError(Driver& fake) {
+  return static_cast<FakeDriver&>(fake).TakePendingError();
 }
 
 }  // namespace rccl::gpu::fake

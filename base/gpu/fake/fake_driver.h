@@ -5,7 +5,9 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
+#include "absl/status/status.h"
 #include "base/backend.h"
 #include "base/gpu/driver.h"
 
@@ -27,6 +29,9 @@ struct FakeOptions {
   bool peer_access = true;
   size_t memory_bytes = size_t{64} << 30;  // Of each device, counted in each process.
   uint64_t seed = 1;                       // Decides the order in which a block's threads run.
+  // Which of the machine's devices this process sees, in the order of their ordinals. Empty for
+  // all.
+  std::vector<int> visible_devices = {};
 };
 
 // The fake takes the liberties that real drivers may take, and refuses what they may refuse:
@@ -38,12 +43,20 @@ struct FakeOptions {
 //     calls that allocate or wait fail, and spoil the capture, on a thread that is capturing and
 //     not relaxed.
 //   - RegisterHost returns a second address for a shared mapping.
+//   - The memory of a device that is not visible can be imported as virtual memory, but not opened
+//     by legacy IPC.
 //   - The process aborts when a function of toolchain/device.h is given a misaligned address or
 //     one that its device has no access to.
-// UUIDs and bus ids depend only on a device's index, so the fakes of several processes are one
-// machine. Kernels are those of the `NAME_host` libraries linked in (see toolchain/device.bzl).
+// UUIDs and bus ids depend only on a device's place in the machine, not on its ordinal, so the
+// fakes of several processes are one machine. Kernels are those of the `NAME_host` libraries linked
+// in (see toolchain/device.bzl).
 //
 // Make it after any fork. Its destructor waits for all work. Aborts on impossible options.
 std::unique_ptr<Driver> MakeFakeDriver(FakeOptions options = {});
+
+// A call that names a device which the process cannot see leaves a pending error, as in the
+// vendors' runtime APIs, but here for all threads. Returns and clears it. `fake` is from
+// MakeFakeDriver.
+absl::Status TakePendingError(Driver& fake);
 
 }  // namespace rccl::gpu::fake

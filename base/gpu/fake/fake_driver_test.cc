@@ -122,6 +122,33 @@ TEST(FakeDeathTest, RacesBetweenBlocksAndBetweenDevicesAreSeen) {
 
 TEST(FakeDeathTest, ImpossibleOptionsAbort) {
   EXPECT_DEATH(MakeFakeDriver({.device_count = kMaxDevices + 1}), "cannot be 65 cuda devices");
+  EXPECT_DEATH(MakeFakeDriver({.device_count = 3, .visible_devices = {3}}), "show device 3 of 3");
+  EXPECT_DEATH(MakeFakeDriver({.visible_devices = {1, 1}}), "twice");
+}
+
+TEST(FakeTest, IdentityAndMemoryFollowTheDeviceNotItsOrdinal) {
+  const std::unique_ptr<Driver> whole = MakeFakeDriver({.peer_access = false});
+  Machine part({.peer_access = false, .visible_devices = {2, 0}});
+  EXPECT_EQ(Must(part.driver->DeviceCount()), 2);
+  const DeviceProperties first = Must(part.driver->Properties(0));
+  EXPECT_EQ(first.uuid, Must(whole->Properties(2)).uuid);
+  EXPECT_EQ(first.pci_bus_id, Must(whole->Properties(2)).pci_bus_id);
+  EXPECT_EQ(Must(part.driver->Properties(1)).uuid, Must(whole->Properties(0)).uuid);
+
+  const UniqueFd fd =
+      Must(whole->ExportPhysical(Must(whole->CreatePhysical(2, kGranule, Coherence::kPrivate))));
+  void* mapped = part.rig.Map(Must(part.driver->ImportPhysical(fd.get())), kGranule);
+  part.Touch(mapped, Access::kStore16);
+  EXPECT_TRUE(Refused(part.driver->AllowAccess(mapped, kGranule, 1), "no peer access"));
+}
+
+TEST(FakeTest, NamingAnInvisibleDeviceLeavesAPendingError) {
+  Machine m({.device_count = 3, .visible_devices = {2}});
+  EXPECT_EQ(TakePendingError(*m.driver), absl::OkStatus());
+  EXPECT_FALSE(m.driver->CanAccessPeer(0, 1).ok());
+  Must(m.driver->Properties(0));
+  EXPECT_TRUE(Refused(TakePendingError(*m.driver), "no device 1"));
+  EXPECT_EQ(TakePendingError(*m.driver), absl::OkStatus());
 }
 
 TEST(FakeTest, MemoryCallsWaitForQueuedKernelsOfTheirDeviceOnly) {

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <bit>
 #include <iterator>
 #include <span>
@@ -54,7 +55,7 @@ void SetPoison(const Mapping& mapping, const Pages& pages, size_t size_bytes, bo
 }  // namespace
 
 Memory::Memory(const Options& options)
-    : options_(options), used_bytes_(options.device_count), peers_(options.device_count) {}
+    : options_(options), used_bytes_(options.places.size()), peers_(options.places.size()) {}
 
 Memory::~Memory() {
   for (const auto& [address, range] : ranges_) {
@@ -92,7 +93,8 @@ Window Memory::WindowAt(int device, uintptr_t address, size_t size_bytes, const 
     return {};
   }
   const auto& [begin, range] = *found;
-  const uint64_t peers = range.kind == Kind::kAllocated ? peers_[range.pages->device()] : 0;
+  const uint64_t peers =
+      range.kind == Kind::kAllocated ? peers_[std::countr_zero(range.devices)] : 0;
   if (address + size_bytes > begin + range.size_bytes) {
     why = "runs past the end of its allocation";
   } else if (range.alias != nullptr) {
@@ -115,7 +117,13 @@ std::optional<int> Memory::OwnerOf(const void* address) const {
   const absl::ReaderMutexLock lock(&mutex_);
   const Ranges::value_type* found = RangeAt(Number(address));
   if (found == nullptr || found->second.pages == nullptr) return std::nullopt;
-  return found->second.pages->device();
+  return OwnerOf(*found->second.pages);
+}
+
+std::optional<int> Memory::OwnerOf(const Pages& pages) const {
+  const auto found = std::ranges::find(options_.places, pages.place());
+  if (found == options_.places.end()) return std::nullopt;
+  return static_cast<int>(found - options_.places.begin());
 }
 
 absl::StatusOr<bool> Memory::IsPageable(const void* address, size_t size_bytes) const {
@@ -135,14 +143,14 @@ absl::StatusOr<bool> Memory::IsPageable(const void* address, size_t size_bytes) 
   return false;
 }
 
-absl::Status Memory::CheckReach(int device, int owner) const {
-  if (device == owner || options_.peer_access) return absl::OkStatus();
-  return Refusal("device ", device, " has no peer access to device ", owner);
+absl::Status Memory::CheckReach(int device, int place) const {
+  if (options_.places[device] == place || options_.peer_access) return absl::OkStatus();
+  return Refusal("device ", device, " has no peer access to the machine's device ", place);
 }
 
 absl::Status Memory::EnablePeerAccess(int device, int peer) {
   if (device == peer) return Refusal("EnablePeerAccess: a device is not its own peer");
-  RETURN_IF_ERROR(CheckReach(device, peer));
+  RETURN_IF_ERROR(CheckReach(device, options_.places[peer]));
   const absl::MutexLock lock(&mutex_);
   peers_[peer] |= Bit(device);
   return absl::OkStatus();
@@ -163,7 +171,8 @@ absl::StatusOr<std::shared_ptr<Pages>> Memory::CreatePages(int device, size_t si
           "fake GPU: device ", device, " is out of memory for ", size_bytes, " bytes"));
     }
   } while (!used_bytes.compare_exchange_weak(used, used + rounded, std::memory_order_relaxed));
-  absl::StatusOr<std::shared_ptr<Pages>> pages = Pages::Create(device, rounded, used_bytes);
+  absl::StatusOr<std::shared_ptr<Pages>> pages =
+      Pages::Create(options_.places[device], rounded, used_bytes);
   if (!pages.ok()) used_bytes.fetch_sub(rounded, std::memory_order_relaxed);
   return pages;
 }
@@ -227,7 +236,8 @@ absl::StatusOr<void*> Memory::OpenIpc(int device, const IpcHandle& handle) {
       pages->size_bytes() != RoundUp(fields.size_bytes, kPageBytes)) {
     return Refusal("the handle is not that of live device memory");
   }
-  RETURN_IF_ERROR(CheckReach(device, pages->device()));
+  if (!OwnerOf(*pages)) return Refusal("OpenIpc: the memory's device is not visible");
+  RETURN_IF_ERROR(CheckReach(device, pages->place()));
   return AddPlain(Kind::kOpened, device, std::move(pages), fields.size_bytes);
 }
 
@@ -359,7 +369,7 @@ absl::Status Memory::AllowAccess(void* address, size_t size_bytes, int device) {
   const absl::MutexLock lock(&mutex_);
   ASSIGN_OR_RETURN(const auto ranges, MappedRanges(address, size_bytes));
   for (const auto& range : ranges) {
-    RETURN_IF_ERROR(CheckReach(device, range->second.pages->device()));
+    RETURN_IF_ERROR(CheckReach(device, range->second.pages->place()));
   }
   if (mprotect(address, size_bytes, PROT_READ | PROT_WRITE) != 0) {
     return Refusal("AllowAccess: mprotect failed");

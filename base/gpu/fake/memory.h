@@ -25,7 +25,7 @@ class Memory final : public AccessRules {
   static constexpr size_t kGranularity = 2 << 20;
 
   struct Options {
-    int device_count;
+    std::vector<int> places;  // In the machine, of each device that the process sees.
     size_t device_bytes;
     bool ipc;
     bool peer_access;
@@ -37,7 +37,7 @@ class Memory final : public AccessRules {
   Window WindowAt(int device, uintptr_t address, size_t size_bytes,
                   const char*& why) const override;
   bool IsAccessible(const void* address) const;
-  // The device whose memory is at `address`, if any.
+  // The visible device whose memory is at `address`, if any.
   std::optional<int> OwnerOf(const void* address) const;
   // Whether the bytes are unregistered host memory. Refuses those that are only partly so, or that
   // no device may touch.
@@ -89,7 +89,8 @@ class Memory final : public AccessRules {
   };
 
   absl::StatusOr<std::shared_ptr<Pages>> CreatePages(int device, size_t size_bytes);
-  absl::Status CheckReach(int device, int owner) const;
+  std::optional<int> OwnerOf(const Pages& pages) const;
+  absl::Status CheckReach(int device, int place) const;
   absl::StatusOr<void*> AddPlain(Kind kind, int device, std::shared_ptr<Pages> pages,
                                  size_t size_bytes);
   absl::Status RemovePlain(Kind kind, void* address);
