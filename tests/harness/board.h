@@ -25,7 +25,8 @@ struct Board {
 
   Seat seats[kMaxRanks];
   ncclUniqueId id;
-  std::atomic<int> failure_count;  // May pass kMaxFailures.
+  std::byte message[sizeof(ncclUniqueId)];  // From one rank to the others, between two barriers.
+  std::atomic<int> failure_count;           // May pass kMaxFailures.
   char failures[kMaxFailures][2048];
   char missing_hardware[1024];
 };

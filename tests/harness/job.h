@@ -49,6 +49,9 @@ struct Job {
   // The most that one call's larger buffer may have; 0 takes Options::max_bytes.
   size_t max_bytes = 0;
   gpu::fake::FakeOptions fake = {};  // The platform sets the wave size and the vendor's ways.
+  // For processes on GPUs, the devices that each rank sees, in the order of their ordinals. Empty
+  // for all of them. A machine that has too few skips the job.
+  std::vector<std::vector<int>> visible_devices = {};
 };
 
 }  // namespace rccl::test

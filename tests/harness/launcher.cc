@@ -1,5 +1,6 @@
 #include "tests/harness/launcher.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -9,10 +10,13 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <map>
 #include <thread>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "base/gpu/fake/fake_driver.h"
 #include "base/gpu/select_driver.h"
@@ -22,6 +26,23 @@
 
 namespace rccl::test {
 namespace {
+
+constexpr char kBoardVariable[] = "RCCL_TEST_BOARD";
+
+// Narrows what the process was going to see of a real machine.
+void ShowOnly(const std::vector<int>& devices) {
+  const char* given = std::getenv("HIP_VISIBLE_DEVICES");
+  if (given == nullptr) given = std::getenv("CUDA_VISIBLE_DEVICES");
+  std::string list = absl::StrJoin(devices, ",");
+  if (given != nullptr) {
+    const std::vector<std::string> names = absl::StrSplit(given, ',');
+    list = absl::StrJoin(devices, ",", [&](std::string* out, size_t device) {
+      *out += device < names.size() ? names[device] : "-1";
+    });
+  }
+  setenv("HIP_VISIBLE_DEVICES", list.c_str(), 1);
+  setenv("CUDA_VISIBLE_DEVICES", list.c_str(), 1);
+}
 
 void SetEnvironment(const Options& options, const Job& job, int rank) {
   setenv("NCCL_SOCKET_IFNAME", "lo", 1);
@@ -43,11 +64,14 @@ void SetEnvironment(const Options& options, const Job& job, int rank) {
   }
 }
 
-gpu::Driver* OpenDriver(const Options& options, const Job& job) {
+gpu::Driver* OpenDriver(const Options& options, const Job& job, int rank) {
   if (options.platform == Platform::kCpu) return nullptr;
+  const std::vector<int> visible =
+      job.visible_devices.empty() ? std::vector<int>() : job.visible_devices[rank];
   if (options.is_fake()) {
     gpu::fake::FakeOptions fake = job.fake;
-    fake.device_count = std::max(fake.device_count, job.rank_count);
+    if (visible.empty()) fake.device_count = std::max(fake.device_count, job.rank_count);
+    fake.visible_devices = visible;
     fake.seed = options.seed;
     if (options.platform == Platform::kFake64) {
       fake.wave_size = 64;
@@ -56,8 +80,14 @@ gpu::Driver* OpenDriver(const Options& options, const Job& job) {
     }
     static gpu::Driver* const kFake = gpu::fake::MakeFakeDriver(fake).release();
     gpu::SubstituteDriver(kFake);
+  } else if (!visible.empty()) {
+    ShowOnly(visible);
   }
   gpu::Driver* driver = Require(gpu::SelectDriver(std::nullopt));
+  if (!visible.empty() &&
+      (driver == nullptr || Require(driver->DeviceCount()) < std::ssize(visible))) {
+    SkipForMissingHardware("the machine has too few GPUs to hide some from each rank");
+  }
   if (driver != nullptr) return driver;
   if (options.is_fake()) GiveUp("the fake GPU was not selected");
   SkipForMissingHardware(
@@ -79,7 +109,7 @@ void RunRank(const Options& options, const Job& job, Board& board, gpu::Driver* 
 [[noreturn]] void RunChild(const Options& options, const Job& job, Board& board, int first_rank) {
   ReportAs(board, first_rank);
   SetEnvironment(options, job, first_rank);
-  gpu::Driver* driver = OpenDriver(options, job);
+  gpu::Driver* driver = OpenDriver(options, job, first_rank);
   if (job.launch == Launch::kProcesses) {
     RunRank(options, job, board, driver, first_rank);
   } else {
@@ -117,52 +147,114 @@ std::string AwaitChildren(std::map<pid_t, std::string>& children, const Board& b
   return "";
 }
 
-std::string RunChildren(const Options& options, const Job& job, Board& board) {
-  const bool threads = job.launch == Launch::kThreads;
+// A process of the job: its name, and what it does, which never returns.
+using Child = std::pair<std::string, std::function<void()>>;
+
+std::string RunChildren(const std::vector<Child>& wanted, const Board& board,
+                        absl::Duration patience) {
   const pid_t parent = getpid();
   std::map<pid_t, std::string> children;
   std::string trouble;
   std::fflush(nullptr);
-  for (int rank = 0; rank < (threads ? 1 : job.rank_count) && trouble.empty(); ++rank) {
+  for (const auto& [name, run] : wanted) {
     const pid_t child = fork();
     if (child == 0) {
       prctl(PR_SET_PDEATHSIG, SIGKILL);
-      if (getppid() != parent) _exit(1);
-      RunChild(options, job, board, rank);
+      if (getppid() == parent) run();
+      _exit(1);
     }
     if (child < 0) {
       trouble = "cannot fork";
-    } else {
-      children[child] = threads ? "the ranks' process" : absl::StrCat("rank ", rank);
+      break;
     }
+    children[child] = name;
   }
-  if (trouble.empty()) trouble = AwaitChildren(children, board, options.patience);
+  if (trouble.empty()) trouble = AwaitChildren(children, board, patience);
   for (const auto& [child, name] : children) kill(child, SIGKILL);
   for (const auto& [child, name] : children) waitpid(child, nullptr, 0);
   return trouble;
 }
 
-}  // namespace
+// In the file at `path`, which is made if need be, or else in memory that only children share. Null
+// on failure.
+Board* MapBoard(const char* path = nullptr) {
+  const int fd = path == nullptr ? -1 : open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+  void* pages = MAP_FAILED;
+  if (path == nullptr || ftruncate(fd, sizeof(Board)) == 0) {
+    pages = mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE,
+                 MAP_SHARED | (path == nullptr ? MAP_ANONYMOUS : 0), fd, 0);
+  }
+  if (fd >= 0) close(fd);
+  return pages == MAP_FAILED ? nullptr : static_cast<Board*>(pages);
+}
 
-Outcome RunJob(const Options& options, const Job& job) {
-  void* pages =
-      mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (pages == MAP_FAILED) return {{"cannot map the job's board"}, ""};
-  Board& board = *new (pages) Board();
-  std::string trouble = RunChildren(options, job, board);
+// Unmaps the board.
+Outcome Supervise(const Options& options, const Job& job, const std::vector<Child>& children,
+                  Board* board) {
+  if (board == nullptr) return {{"cannot map the job's board"}, ""};
+  std::string trouble = RunChildren(children, *board, options.patience);
 
-  Outcome outcome = {{}, board.missing_hardware};
-  for (const char* failure : board.failures) {
+  Outcome outcome = {{}, board->missing_hardware};
+  for (const char* failure : board->failures) {
     if (*failure != '\0') outcome.failures.emplace_back(failure);
   }
   if (!trouble.empty() && outcome.missing_hardware.empty()) {
     for (int rank = 0; rank < job.rank_count; ++rank) {
-      absl::StrAppend(&trouble, "\n  rank ", rank, " was at: ", board.seats[rank].step);
+      absl::StrAppend(&trouble, "\n  rank ", rank, " was at: ", board->seats[rank].step);
     }
     outcome.failures.push_back(trouble);
   }
-  munmap(pages, sizeof(Board));
+  munmap(board, sizeof(Board));
   return outcome;
+}
+
+void Execute(std::vector<std::string> words) {
+  std::vector<char*> arguments(words.size() + 1);
+  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
+  execvp(words[0].c_str(), arguments.data());
+  std::perror(words[0].c_str());
+}
+
+}  // namespace
+
+Outcome RunJob(const Options& options, const Job& job) {
+  Board* board = MapBoard();
+  const bool threads = job.launch == Launch::kThreads;
+  std::vector<Child> children(threads ? 1 : job.rank_count);
+  for (int rank = 0; rank < std::ssize(children); ++rank) {
+    children[rank] = {threads ? "the ranks' process" : absl::StrCat("rank ", rank),
+                      [&, rank] { RunChild(options, job, *board, rank); }};
+  }
+  return Supervise(options, job, children, board);
+}
+
+Outcome RunJobThrough(const Options& options, const Job& job,
+                      const std::function<std::vector<std::string>(const std::string&)>& command) {
+  std::error_code ignored;
+  std::string folder = std::filesystem::temp_directory_path(ignored) / "rccl-test-XXXXXX";
+  if (mkdtemp(folder.data()) == nullptr) return {{"cannot make " + folder}, ""};
+  const std::string board_path = folder + "/board";
+  const std::vector<std::string> words = command(folder);
+  const auto start = [&] {
+    setenv(kBoardVariable, board_path.c_str(), 1);
+    setenv("HOME", folder.c_str(), 1);
+    setenv("TMPDIR", folder.c_str(), 1);
+    Execute(words);
+  };
+  Outcome outcome = Supervise(options, job, {{words[0], start}}, MapBoard(board_path.c_str()));
+  std::filesystem::remove_all(folder, ignored);
+  return outcome;
+}
+
+void JoinJob(const Options& options, const Job& job, int rank) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  const char* path = std::getenv(kBoardVariable);
+  Board* board = path == nullptr ? nullptr : MapBoard(path);
+  if (board == nullptr || rank < 0 || rank >= job.rank_count) {
+    std::fprintf(stderr, "this process was not started as a rank of %s\n", job.name.c_str());
+    _exit(2);
+  }
+  RunChild(options, job, *board, rank);
 }
 
 }  // namespace rccl::test

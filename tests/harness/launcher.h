@@ -1,6 +1,7 @@
 // Runs a job in child processes, so that the caller never touches a GPU runtime or the library.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -17,5 +18,12 @@ struct Outcome {
 // makes it), or no rank begins a step for `options.patience`. No child outlives the call, or the
 // caller, who must have no other thread.
 Outcome RunJob(const Options& options, const Job& job);
+
+// The same for ranks that another program starts, each of which calls JoinJob. `command` gives that
+// program and its arguments. Its parameter is a folder that lasts as long as the job, and that is
+// the program's HOME and TMPDIR.
+Outcome RunJobThrough(const Options& options, const Job& job,
+                      const std::function<std::vector<std::string>(const std::string&)>& command);
+[[noreturn]] void JoinJob(const Options& options, const Job& job, int rank);
 
 }  // namespace rccl::test

@@ -41,6 +41,8 @@ void ReportAs(Board& board, int rank) {
   this_rank = rank;
 }
 
+Board& CurrentBoard() { return *this_board; }
+
 void Step(std::string_view text) {
   Board::Seat& seat = this_board->seats[this_rank];
   Store(text, seat.step);

@@ -17,6 +17,8 @@ using Where = std::source_location;
 
 // Every thread that reports calls this first.
 void ReportAs(Board& board, int rank);
+// The board that this thread reports to.
+Board& CurrentBoard();
 
 // Names what the rank does next, for failures, and shows the parent that it is alive.
 void Step(std::string_view text);
