@@ -114,11 +114,13 @@ TEST(ReadConfigTest, ReadsNothingPastAShorterStruct) {
 
 class HandlesTest : public testing::Test {
  protected:
-  static absl::StatusOr<std::unique_ptr<Communicator>> JoinAlone() {
+  static absl::StatusOr<std::shared_ptr<Communicator>> JoinAlone() {
     ASSIGN_OR_RETURN(const auto runtime, Runtime::Acquire("lo"));
-    JoinRequest request;
-    ASSIGN_OR_RETURN(request.id, runtime->MakeId());
-    return Communicator::Join(request);
+    ASSIGN_OR_RETURN(const UniqueId id, runtime->MakeId());
+    Making making = Making::Init({}, {id}, 0, 1);
+    std::shared_ptr<Communicator> made = making.child;
+    RETURN_IF_ERROR(ThisGroup().Make(std::move(making)).status());
+    return made;
   }
 
   void SetUp() override {

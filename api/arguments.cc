@@ -2,6 +2,8 @@
 
 #include <atomic>
 
+#include "api/config.h"
+#include "api/handles.h"
 #include "api/results.h"
 #include "base/status.h"
 
@@ -96,6 +98,17 @@ absl::Status CheckPairs(const Call& call, const Communicator& communicator) {
   return absl::OkStatus();
 }
 
+absl::Status SetBias(const void* acc, Call& call, const Communicator& communicator) {
+  RETURN_IF_ERROR(CheckBuffer(acc, "acc", call, communicator));
+  const auto bias = reinterpret_cast<uintptr_t>(acc);
+  const auto output = reinterpret_cast<uintptr_t>(call.output);
+  if (bias < output + call.size_bytes() && output < bias + call.size_bytes()) {
+    return BadArgument("acc overlaps recvbuff, which is written before acc is read");
+  }
+  call.bias = static_cast<const std::byte*>(acc);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<DataType> CheckDataType(int datatype, const Communicator& communicator) {
@@ -118,13 +131,23 @@ absl::Status MakeCall(const Arguments& arguments, Communicator& communicator, Ca
   ASSIGN_OR_RETURN(call.type, CheckDataType(arguments.datatype, communicator));
   RETURN_IF_ERROR(SetOperator(arguments.op, communicator, call));
   if (call.root < 0 || call.root >= ranks) {
-    return BadArgument("root is ", call.root, "; it must be from 0 to ", ranks - 1);
+    return BadArgument(IsMessage(collective) ? "peer" : "root", " is ", call.root,
+                       "; it must be from 0 to ", ranks - 1);
   }
-  if (communicator.cpu() != nullptr && call.stream != nullptr) {
-    return BadArgument("stream is not NULL, but this rank runs on the CPU");
+  if (arguments.config != nullptr) RETURN_IF_ERROR(ReadCollConfig(arguments.config, call));
+  if (communicator.engine().gpu() != nullptr) {
+    if (IsStreamHandle(call.stream))
+      return BadArgument("stream is a host stream, but this rank runs on a GPU");
+  } else if (call.stream != nullptr && !IsStreamHandle(call.stream)) {
+    return BadArgument("stream is not NULL or a host stream, but this rank runs on the CPU");
+  } else if (call.launch_event != nullptr) {
+    return BadArgument("config->launchCompletionEvent is set, but this rank runs on the CPU");
+  } else {
+    call.max_blocks = 0;
   }
+  if (arguments.acc) RETURN_IF_ERROR(CheckNotNull(*arguments.acc, "acc"));
   if (collective == Collective::kAllToAllV) return CheckPairs(call, communicator);
-  if (call.empty()) return absl::OkStatus();
+  if (call.count == 0) return absl::OkStatus();
 
   const bool blocks = InputHasBlocks(collective) || OutputHasBlocks(collective);
   if (uint64_t bytes = 0;
@@ -146,7 +169,7 @@ absl::Status MakeCall(const Arguments& arguments, Communicator& communicator, Ca
   if (is_root || !ToRoot(collective)) {
     RETURN_IF_ERROR(CheckBuffer(call.output, "recvbuff", call, communicator));
   }
-  return absl::OkStatus();
+  return arguments.acc ? SetBias(*arguments.acc, call, communicator) : absl::OkStatus();
 }
 
 }  // namespace rccl

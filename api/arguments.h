@@ -1,11 +1,13 @@
-// Checks the arguments of collectives and turns them into a Call.
+// Checks the arguments of collectives, sends and receives, and turns them into a Call.
 #pragma once
 
 #include <cstddef>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "collectives/call/call.h"
 #include "collectives/communicator/communicator.h"
+#include "rccl/rccl.h"
 
 namespace rccl {
 
@@ -17,10 +19,12 @@ struct Arguments {
   void* stream;
   int datatype;
   size_t count = 0;
-  int root = 0;
+  int root = 0;  // Or the peer.
   int op = 0;
   PairCounts pairs = {};
   const char* buffer_name = nullptr;  // If the function takes one buffer for both.
+  std::optional<const void*> acc = {};
+  const ncclCollConfig_t* config = nullptr;
 };
 
 absl::StatusOr<DataType> CheckDataType(int datatype, const Communicator& communicator);

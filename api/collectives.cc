@@ -1,4 +1,4 @@
-// The C functions of the collectives and their operators.
+// The C functions of the collectives, their operators, sends and receives.
 
 #include <cstring>
 
@@ -14,11 +14,27 @@ using rccl::NumberOf;
 
 ncclResult_t Submit(ncclComm_t comm, const rccl::Arguments& arguments) {
   return rccl::Serve(Name(arguments.collective), [&]() -> absl::Status {
-    ASSIGN_OR_RETURN(const auto communicator, rccl::Lookup(comm));
+    ASSIGN_OR_RETURN(const auto communicator, rccl::LookupMade(comm));
     rccl::Call call;
     RETURN_IF_ERROR(rccl::MakeCall(arguments, *communicator, call));
-    return rccl::ThisGroup().Submit(communicator, call);
+    std::shared_ptr<rccl::HostStream> stream;
+    if (rccl::IsStreamHandle(call.stream)) {
+      ASSIGN_OR_RETURN(stream, rccl::LookupStream(call.stream));
+    }
+    return rccl::ThisGroup().Submit(communicator, call, std::move(stream));
   });
+}
+
+ncclResult_t Submit(ncclComm_t comm, rccl::Arguments arguments, const ncclCollConfig_t* config) {
+  arguments.config = config;
+  return Submit(comm, arguments);
+}
+
+ncclResult_t SubmitMessage(Collective call, void* buffer, const char* name, size_t count,
+                           int datatype, int peer, ncclComm_t comm, rcclStream_t stream) {
+  rccl::Arguments arguments{call, buffer, buffer, stream, datatype, count, peer};
+  arguments.buffer_name = name;
+  return Submit(comm, arguments);
 }
 
 }  // namespace
@@ -107,10 +123,108 @@ RCCL_ALIAS(ncclAllToAll, pncclAlltoAll);
 RCCL_ALIAS(pncclAllToAllv, pncclAlltoAllv);
 RCCL_ALIAS(ncclAllToAllv, pncclAlltoAllv);
 
+ncclResult_t pncclAllReduceConfig(const void* sendbuff, void* recvbuff, size_t count,
+                                  ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                                  rcclStream_t stream, const ncclCollConfig_t* config) {
+  return Submit(comm,
+                {Collective::kAllReduce, sendbuff, recvbuff, stream, NumberOf(datatype), count, 0,
+                 NumberOf(op)},
+                config);
+}
+RCCL_EXPORT(ncclAllReduceConfig);
+
+ncclResult_t pncclReduceConfig(const void* sendbuff, void* recvbuff, size_t count,
+                               ncclDataType_t datatype, ncclRedOp_t op, int root, ncclComm_t comm,
+                               rcclStream_t stream, const ncclCollConfig_t* config) {
+  return Submit(comm,
+                {Collective::kReduce, sendbuff, recvbuff, stream, NumberOf(datatype), count, root,
+                 NumberOf(op)},
+                config);
+}
+RCCL_EXPORT(ncclReduceConfig);
+
+ncclResult_t pncclReduceScatterConfig(const void* sendbuff, void* recvbuff, size_t recvcount,
+                                      ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                                      rcclStream_t stream, const ncclCollConfig_t* config) {
+  return Submit(comm,
+                {Collective::kReduceScatter, sendbuff, recvbuff, stream, NumberOf(datatype),
+                 recvcount, 0, NumberOf(op)},
+                config);
+}
+RCCL_EXPORT(ncclReduceScatterConfig);
+
+ncclResult_t pncclBroadcastConfig(const void* sendbuff, void* recvbuff, size_t count,
+                                  ncclDataType_t datatype, int root, ncclComm_t comm,
+                                  rcclStream_t stream, const ncclCollConfig_t* config) {
+  return Submit(
+      comm, {Collective::kBroadcast, sendbuff, recvbuff, stream, NumberOf(datatype), count, root},
+      config);
+}
+RCCL_EXPORT(ncclBroadcastConfig);
+
+ncclResult_t pncclAllGatherConfig(const void* sendbuff, void* recvbuff, size_t sendcount,
+                                  ncclDataType_t datatype, ncclComm_t comm, rcclStream_t stream,
+                                  const ncclCollConfig_t* config) {
+  return Submit(comm,
+                {Collective::kAllGather, sendbuff, recvbuff, stream, NumberOf(datatype), sendcount},
+                config);
+}
+RCCL_EXPORT(ncclAllGatherConfig);
+
+ncclResult_t pncclAlltoAllConfig(const void* sendbuff, void* recvbuff, size_t count,
+                                 ncclDataType_t datatype, ncclComm_t comm, rcclStream_t stream,
+                                 const ncclCollConfig_t* config) {
+  return Submit(
+      comm, {Collective::kAllToAll, sendbuff, recvbuff, stream, NumberOf(datatype), count}, config);
+}
+RCCL_EXPORT(ncclAlltoAllConfig);
+
+ncclResult_t pncclGatherConfig(const void* sendbuff, void* recvbuff, size_t count,
+                               ncclDataType_t datatype, int root, ncclComm_t comm,
+                               rcclStream_t stream, const ncclCollConfig_t* config) {
+  return Submit(comm,
+                {Collective::kGather, sendbuff, recvbuff, stream, NumberOf(datatype), count, root},
+                config);
+}
+RCCL_EXPORT(ncclGatherConfig);
+
+ncclResult_t pncclScatterConfig(const void* sendbuff, void* recvbuff, size_t count,
+                                ncclDataType_t datatype, int root, ncclComm_t comm,
+                                rcclStream_t stream, const ncclCollConfig_t* config) {
+  return Submit(comm,
+                {Collective::kScatter, sendbuff, recvbuff, stream, NumberOf(datatype), count, root},
+                config);
+}
+RCCL_EXPORT(ncclScatterConfig);
+
+ncclResult_t pncclAllReduceWithBias(const void* sendbuff, void* recvbuff, size_t count,
+                                    ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                                    rcclStream_t stream, const void* acc) {
+  rccl::Arguments arguments{Collective::kAllReduce, sendbuff, recvbuff, stream,
+                            NumberOf(datatype),     count,    0,        NumberOf(op)};
+  arguments.acc = acc;
+  return Submit(comm, arguments);
+}
+RCCL_EXPORT(ncclAllReduceWithBias);
+
+ncclResult_t pncclSend(const void* sendbuff, size_t count, ncclDataType_t datatype, int peer,
+                       ncclComm_t comm, rcclStream_t stream) {
+  return SubmitMessage(Collective::kSendTo, const_cast<void*>(sendbuff), "sendbuff", count,
+                       NumberOf(datatype), peer, comm, stream);
+}
+RCCL_EXPORT(ncclSend);
+
+ncclResult_t pncclRecv(void* recvbuff, size_t count, ncclDataType_t datatype, int peer,
+                       ncclComm_t comm, rcclStream_t stream) {
+  return SubmitMessage(Collective::kReceiveFrom, recvbuff, "recvbuff", count, NumberOf(datatype),
+                       peer, comm, stream);
+}
+RCCL_EXPORT(ncclRecv);
+
 ncclResult_t pncclRedOpCreatePreMulSum(ncclRedOp_t* op, void* scalar, ncclDataType_t datatype,
                                        ncclScalarResidence_t residence, ncclComm_t comm) {
   return rccl::Serve("ncclRedOpCreatePreMulSum", [&]() -> absl::Status {
-    ASSIGN_OR_RETURN(const auto communicator, rccl::Lookup(comm));
+    ASSIGN_OR_RETURN(const auto communicator, rccl::LookupMade(comm));
     RETURN_IF_ERROR(rccl::CheckNotNull(op, "op"));
     RETURN_IF_ERROR(rccl::CheckNotNull(scalar, "scalar"));
     ASSIGN_OR_RETURN(const rccl::DataType type,
@@ -133,7 +247,7 @@ RCCL_EXPORT(ncclRedOpCreatePreMulSum);
 
 ncclResult_t pncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm) {
   return rccl::Serve("ncclRedOpDestroy", [&]() -> absl::Status {
-    ASSIGN_OR_RETURN(const auto communicator, rccl::Lookup(comm));
+    ASSIGN_OR_RETURN(const auto communicator, rccl::LookupMade(comm));
     if (communicator->operators().Remove(NumberOf(op))) return absl::OkStatus();
     return rccl::BadArgument("op is ", NumberOf(op), ", which this communicator did not make");
   });

@@ -1,10 +1,13 @@
 #include "api/config.h"
 
+#include <algorithm>
 #include <climits>
 #include <cstddef>
 #include <cstring>
+#include <span>
 
 #include "api/results.h"
+#include "base/status.h"
 
 namespace rccl {
 namespace {
@@ -21,10 +24,11 @@ struct Field {
   Field { #name, offsetof(ncclConfig_t, name), NCCL_VERSION(2, minor, patch), least, most }
 
 // The fields that have invalid values.
+constexpr Field kBlocking = FIELD(blocking, 14, 0, 0, 1);
 constexpr Field kMinCtas = FIELD(minCTAs, 17, 0, 1, INT_MAX);
 constexpr Field kMaxCtas = FIELD(maxCTAs, 17, 0, 1, INT_MAX);
 constexpr Field kFields[] = {
-    FIELD(blocking, 14, 0, 0, 1),
+    kBlocking,
     FIELD(cgaClusterSize, 17, 0, 0, INT_MAX),
     kMinCtas,
     kMaxCtas,
@@ -43,45 +47,102 @@ constexpr Field kFields[] = {
 
 #undef FIELD
 
-// The caller's struct may be shorter than ours, so it is only ever read as bytes.
-template <typename T>
-T ReadAt(const ncclConfig_t* config, size_t offset) {
-  T value;
-  std::memcpy(&value, reinterpret_cast<const char*>(config) + offset, sizeof value);
-  return value;
-}
+#define FIELD(name, least, most) \
+  Field { #name, offsetof(ncclCollConfig_t, name), 0, least, most }
 
-std::optional<int> Read(const ncclConfig_t* config, const Field& field) {
-  if (field.offset + sizeof(int) > ReadAt<size_t>(config, offsetof(ncclConfig_t, size)) ||
-      ReadAt<unsigned>(config, offsetof(ncclConfig_t, version)) < field.since) {
-    return std::nullopt;
+constexpr Field kCallMinCtas = FIELD(minCTAs, 1, INT_MAX);
+constexpr Field kCallMaxCtas = FIELD(maxCTAs, 1, INT_MAX);
+constexpr Field kForce = FIELD(forceAlgSelection, 0, 1);
+constexpr Field kCallFields[] = {
+    kCallMinCtas,
+    kCallMaxCtas,
+    FIELD(nvlsCTAs, 1, INT_MAX),
+    FIELD(cgaClusterSize, 0, INT_MAX),
+    kForce,
+    FIELD(CTAPolicy, 0, NCCL_CTA_POLICY_EFFICIENCY | NCCL_CTA_POLICY_ZERO),
+};
+
+#undef FIELD
+
+// The caller's struct may be shorter than ours, so it is only ever read as bytes.
+class Versioned {
+ public:
+  explicit Versioned(const void* config) : bytes_(static_cast<const char*>(config)) {}
+
+  // Nothing if the struct ends before it.
+  template <typename T>
+  std::optional<T> At(size_t offset, unsigned since = 0) const {
+    if (offset + sizeof(T) > Read<size_t>(offsetof(ncclConfig_t, size)) ||
+        Read<unsigned>(offsetof(ncclConfig_t, version)) < since) {
+      return std::nullopt;
+    }
+    return Read<T>(offset);
   }
-  const int value = ReadAt<int>(config, field.offset);
-  return value == NCCL_CONFIG_UNDEF_INT ? std::nullopt : std::optional(value);
-}
+
+  // Nothing if it is undefined, too.
+  std::optional<int> Get(const Field& field) const {
+    const std::optional<int> value = At<int>(field.offset, field.since);
+    return value == NCCL_CONFIG_UNDEF_INT ? std::nullopt : value;
+  }
+
+  absl::Status Check(const char* initializer, std::span<const Field> fields, const Field& min_ctas,
+                     const Field& max_ctas) const {
+    if (!At<unsigned>(offsetof(ncclConfig_t, version)) ||
+        Read<unsigned>(offsetof(ncclConfig_t, magic)) != NCCL_API_MAGIC) {
+      return BadArgument("config has a wrong size or magic; start it from ", initializer);
+    }
+    for (const Field& field : fields) {
+      const std::optional<int> value = Get(field);
+      if (!value || (*value >= field.least && *value <= field.most)) continue;
+      return BadArgument("config->", field.name, " is ", *value, "; it must be at least ",
+                         field.least,
+                         field.most == INT_MAX ? "" : absl::StrCat(" and at most ", field.most));
+    }
+    const int least = Get(min_ctas).value_or(1);
+    const int most = Get(max_ctas).value_or(INT_MAX);
+    if (least <= most) return absl::OkStatus();
+    return BadArgument("config->minCTAs is ", least, ", more than config->maxCTAs, ", most);
+  }
+
+ private:
+  template <typename T>
+  T Read(size_t offset) const {
+    T value;
+    std::memcpy(static_cast<void*>(&value), bytes_ + offset, sizeof(T));
+    return value;
+  }
+
+  const char* bytes_;
+};
 
 }  // namespace
 
 absl::StatusOr<CommunicatorConfig> ReadConfig(const ncclConfig_t* config) {
   if (config == nullptr) return CommunicatorConfig();
-  if (ReadAt<size_t>(config, offsetof(ncclConfig_t, size)) < offsetof(ncclConfig_t, blocking) ||
-      ReadAt<unsigned>(config, offsetof(ncclConfig_t, magic)) != NCCL_API_MAGIC) {
-    return BadArgument("config has a wrong size or magic; start it from NCCL_CONFIG_INITIALIZER");
+  const Versioned fields(config);
+  RETURN_IF_ERROR(fields.Check("NCCL_CONFIG_INITIALIZER", kFields, kMinCtas, kMaxCtas));
+  return CommunicatorConfig{.blocking = fields.Get(kBlocking) != 0,
+                            .min_ctas = fields.Get(kMinCtas),
+                            .max_ctas = fields.Get(kMaxCtas)};
+}
+
+absl::Status ReadCollConfig(const ncclCollConfig_t* config, Call& call) {
+  if (config == nullptr) return absl::OkStatus();
+  const Versioned fields(config);
+  RETURN_IF_ERROR(
+      fields.Check("NCCL_COLLCONFIG_INITIALIZER", kCallFields, kCallMinCtas, kCallMaxCtas));
+  const char* selection =
+      fields.At<const char*>(offsetof(ncclCollConfig_t, algSelection)).value_or(nullptr);
+  if (selection != nullptr && *selection != '\0' && fields.Get(kForce) != 0) {
+    return BadArgument(
+        "config->algSelection is set, but this library has no algorithms to select by name; "
+        "set config->forceAlgSelection to 0 to let it choose");
   }
-  for (const Field& field : kFields) {
-    const std::optional<int> value = Read(config, field);
-    if (!value || (*value >= field.least && *value <= field.most)) continue;
-    return BadArgument("config->", field.name, " is ", *value, "; it must be at least ",
-                       field.least,
-                       field.most == INT_MAX ? "" : absl::StrCat(" and at most ", field.most));
-  }
-  const CommunicatorConfig result{.min_ctas = Read(config, kMinCtas),
-                                  .max_ctas = Read(config, kMaxCtas)};
-  if (result.min_ctas && result.max_ctas && *result.min_ctas > *result.max_ctas) {
-    return BadArgument("config->minCTAs is ", *result.min_ctas, ", more than config->maxCTAs, ",
-                       *result.max_ctas);
-  }
-  return result;
+  call.max_blocks = std::min<int>(fields.Get(kCallMaxCtas).value_or(0), UINT8_MAX);
+  call.launch_event =
+      fields.At<void*>(offsetof(ncclCollConfig_t, launchCompletionEvent), NCCL_VERSION(2, 32, 0))
+          .value_or(nullptr);
+  return absl::OkStatus();
 }
 
 }  // namespace rccl

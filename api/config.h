@@ -1,7 +1,8 @@
-// Reads an ncclConfig_t of any version.
+// Reads the versioned structs, of any version.
 #pragma once
 
 #include "absl/status/statusor.h"
+#include "collectives/call/call.h"
 #include "collectives/communicator/join_request.h"
 #include "rccl/rccl.h"
 
@@ -10,5 +11,8 @@ namespace rccl {
 // `config` may be null. Reads no byte past its `size` and no field newer than its `version`, since
 // new fields reuse old padding.
 absl::StatusOr<CommunicatorConfig> ReadConfig(const ncclConfig_t* config);
+
+// The same, into `call`.
+absl::Status ReadCollConfig(const ncclCollConfig_t* config, Call& call);
 
 }  // namespace rccl

@@ -1,21 +1,28 @@
-// The ncclComm_t values that applications hold.
+// The communicators and host streams that applications hold.
 #pragma once
 
 #include <memory>
 
 #include "absl/status/statusor.h"
 #include "collectives/communicator/communicator.h"
+#include "collectives/cpu/host_stream.h"
 #include "rccl/rccl.h"
 
 namespace rccl {
 
 inline constexpr int kMaxCommunicators = 16384;
+inline constexpr int kMaxHostStreams = 4096;
 
-// Thread-safe. A handle points into a table that is never freed and is reused as late as possible,
-// so a stale or wild one is an error and not a crash. A call keeps its communicator alive while
-// another thread aborts it.
+// See HandleTable.
 absl::StatusOr<ncclComm_t> MakeHandle(std::shared_ptr<Communicator> communicator);
 absl::StatusOr<std::shared_ptr<Communicator>> Lookup(ncclComm_t comm);
+// The same, but one that is not made is an error.
+absl::StatusOr<std::shared_ptr<Communicator>> LookupMade(ncclComm_t comm);
 void DropHandle(ncclComm_t comm);
+
+absl::StatusOr<rcclStream_t> MakeStreamHandle(std::shared_ptr<HostStream> stream);
+bool IsStreamHandle(rcclStream_t stream);
+absl::StatusOr<std::shared_ptr<HostStream>> LookupStream(rcclStream_t stream);
+void DropStreamHandle(rcclStream_t stream);
 
 }  // namespace rccl

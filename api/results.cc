@@ -53,6 +53,10 @@ ncclResult_t ResultOf(const absl::Status& status) {
   }
 }
 
+ncclResult_t ResultOf(Completion completion) {
+  return completion == Completion::kDone ? ncclSuccess : ncclInProgress;
+}
+
 Group& ThisGroup() { return ThisThread().group; }
 
 ncclResult_t Refuse(const char* function, const absl::Status& status, LogLevel level) {
@@ -103,7 +107,7 @@ RCCL_EXPORT(ncclGroupStart);
 ncclResult_t pncclGroupEnd() {
   rccl::Group& group = rccl::ThisGroup();
   // As for an init outside a group.
-  const auto level = group.has_joins() ? rccl::LogLevel::kError : rccl::LogLevel::kWarn;
+  const auto level = group.has_makings() ? rccl::LogLevel::kError : rccl::LogLevel::kWarn;
   return rccl::Serve("ncclGroupEnd", [&] { return group.End(); }, level);
 }
 RCCL_EXPORT(ncclGroupEnd);

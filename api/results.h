@@ -3,6 +3,7 @@
 
 #include <cstring>
 #include <new>
+#include <type_traits>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
@@ -14,6 +15,7 @@ namespace rccl {
 
 // The table in base/status.h.
 ncclResult_t ResultOf(const absl::Status& status);
+ncclResult_t ResultOf(Completion completion);
 
 // The calling thread's.
 Group& ThisGroup();
@@ -21,13 +23,17 @@ Group& ThisGroup();
 // Logs a failure of `function` and lets it fail the thread's group.
 ncclResult_t Refuse(const char* function, const absl::Status& status, LogLevel level);
 
-// Runs the body of a C function. No exception may cross into C, and the standard library's only
-// ones here are for want of memory.
+// Runs the body of a C function, which returns a status or else a Completion. No exception may
+// cross into C, and the standard library's only ones here are for want of memory.
 template <typename Body>
 ncclResult_t Serve(const char* function, const Body& body, LogLevel level = LogLevel::kWarn) {
   try {
-    const absl::Status status = body();
-    return status.ok() ? ncclSuccess : Refuse(function, status, level);
+    const auto result = body();
+    if constexpr (std::is_same_v<decltype(result), const absl::Status>) {
+      return result.ok() ? ncclSuccess : Refuse(function, result, level);
+    } else {
+      return result.ok() ? ResultOf(*result) : Refuse(function, result.status(), level);
+    }
   } catch (const std::bad_alloc&) {
     return ncclSystemError;
   }

@@ -62,7 +62,8 @@ bool ParseText(std::string_view text, std::string& field) {
   return true;
 }
 
-bool ParseSwitch(std::string_view text, bool& field) {
+template <typename Field>
+bool ParseSwitch(std::string_view text, Field& field) {
   constexpr std::pair<std::string_view, int64_t> kWords[] = {{"true", 1},  {"yes", 1}, {"on", 1},
                                                              {"false", 0}, {"no", 0},  {"off", 0}};
   std::optional<int64_t> value = FindWord(text, kWords);
@@ -146,13 +147,15 @@ constexpr auto kTable = std::to_array<Setting>({
     {"NCCL_DEBUG_FILE", "a path", "Where the log goes", Into<ParseText, &Settings::debug_file>},
     {"RCCL_DEVICE", "hip, cuda or cpu", "The back end", Into<ParseBackend, &Settings::device>},
     {"NCCL_MULTI_RANK_GPU_ENABLE", kSwitch, "Lets ranks of one communicator share a GPU",
-     Into<ParseSwitch, &Settings::multi_rank_gpu>},
+     Into<ParseSwitch<bool>, &Settings::multi_rank_gpu>},
     {"NCCL_CHECK_POINTERS", kSwitch, "Checks the buffers of each call",
-     Into<ParseSwitch, &Settings::check_pointers>},
+     Into<ParseSwitch<bool>, &Settings::check_pointers>},
+    {"NCCL_COMM_BLOCKING", kSwitch, "Overrides `blocking` in every communicator's config",
+     Into<ParseSwitch<std::optional<bool>>, &Settings::blocking>},
     {"NCCL_CUMEM_ENABLE", kSwitch, "Uses the GPU's virtual memory API for shared buffers",
-     Into<ParseSwitch, &Settings::virtual_memory>},
+     Into<ParseSwitch<bool>, &Settings::virtual_memory>},
     {"NCCL_P2P_DISABLE", kSwitch, "Keeps GPUs from mapping each other's memory",
-     Into<ParseSwitch, &Settings::p2p_disable>},
+     Into<ParseSwitch<bool>, &Settings::p2p_disable>},
     {"NCCL_MIN_NCHANNELS", kCount, "The older name of NCCL_MIN_CTAS",
      Into<ParseCount, &Settings::min_ctas>},
     {"NCCL_MIN_CTAS", kCount, "Raises the default of NCCL_MAX_CTAS; small calls still use fewer",

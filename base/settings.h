@@ -21,6 +21,7 @@ struct Settings {
   std::optional<Backend> device;                    // RCCL_DEVICE
   bool multi_rank_gpu = false;                      // NCCL_MULTI_RANK_GPU_ENABLE
   bool check_pointers = false;                      // NCCL_CHECK_POINTERS
+  std::optional<bool> blocking;                     // NCCL_COMM_BLOCKING
   bool virtual_memory = true;                       // NCCL_CUMEM_ENABLE
   bool p2p_disable = false;                         // NCCL_P2P_DISABLE
   std::optional<int> min_ctas;                      // NCCL_MIN_CTAS, else NCCL_MIN_NCHANNELS

@@ -1,6 +1,6 @@
 /* Exports the C API and nothing else, not even the static libstdc++. The node has no name, so the
    symbols have no version, like NCCL's and RCCL's. */
 {
-  global: nccl*; pnccl*;
+  global: nccl*; pnccl*; rcclHostStream*;
   local: *;
 };

@@ -32,6 +32,7 @@ done
 # Both are the whole header, since build systems search nccl.h's text for the version.
 put 644 include/rccl/rccl.h <$header
 put 644 include/nccl.h <$header
+put 644 include/rccl/host_stream.h <api/include/rccl/host_stream.h
 
 put 755 bin/rccl-perf <tools/perf/rccl-perf
 put 644 lib/cmake/rccl/rccl-config.cmake <packaging/rccl-config.cmake

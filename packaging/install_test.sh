@@ -23,6 +23,7 @@ expect_sums() {
 test_installs_exactly_these_files() {
   expect_equal "bin/rccl-perf 755
 include/nccl.h 644
+include/rccl/host_stream.h 644
 include/rccl/rccl.h 644
 lib/cmake/rccl/rccl-config-version.cmake 644
 lib/cmake/rccl/rccl-config.cmake 644

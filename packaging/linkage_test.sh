@@ -18,6 +18,7 @@ test_exports_what_the_header_declares() {
   local declared library
   declared=$(sed -En 's/^[a-z].* (p?nccl[A-Za-z0-9]+)\(.*/\1/p' api/include/rccl/rccl.h | sort)
   expect_equal "$(grep ^nccl <<<"$declared")" "$(sed -n 's/^p//p' <<<"$declared")"
+  declared+=$'\n'$(sed -En 's/^[a-z].* (rccl[A-Za-z]+)\(.*/\1/p' api/include/rccl/host_stream.h | sort)
   for library in "${libraries[@]}"; do
     expect_equal "$declared" "$(llvm-nm --dynamic --defined-only --just-symbol-name "$library" | sort)"
   done

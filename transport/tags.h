@@ -6,7 +6,8 @@
 namespace rccl {
 
 inline constexpr uint32_t kArenaHandleTag = 1;
-// Plus the lane.
+// Of the pumps for collectives, and for sends and receives. Plus the lane.
 inline constexpr uint32_t kNetHandleTag = 256;
+inline constexpr uint32_t kMailHandleTag = 512;
 
 }  // namespace rccl

@@ -24,14 +24,13 @@ test_hip() {
   check hipStream_t -D__HIP_PLATFORM_AMD__ -isystem ../hip/include
 }
 
-# A HIP compiler defines this alone.
+# A HIP compiler defines this alone. The real headers would then need the rest of that compiler.
 test_hip_compiler() {
-  [[ -d ../hip/include/hip ]] || skip "no HIP headers: set ROCM_PATH or DEBIAN_MIRROR"
   local folder=$TEST_TMPDIR/include
   mkdir -p "$folder/hip"
-  echo '#include <hip/hip_runtime_api.h>' >"$folder/hip/hip_runtime.h"
+  echo 'typedef struct Stream* hipStream_t; typedef struct Event* hipEvent_t;' >"$folder/hip/hip_runtime.h"
   : >"$folder/hip/hip_fp16.h"
-  check hipStream_t -D__HIP__ -isystem "$folder" -isystem ../hip/include
+  check hipStream_t -D__HIP__ -isystem "$folder"
 }
 
 test_cuda() {

@@ -65,6 +65,9 @@ struct Arithmetic {
     return result;
   }
 
+  // What combines the result with a bias.
+  constexpr Fold BiasFold() const { return FoldAt(false, false); }
+
   constexpr Fold FoldAt(bool lowest, bool topmost) const {
     return {type, lowest && weighted ? FoldOp::kWeightedSum : op, topmost ? divisor : 1};
   }

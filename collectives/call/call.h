@@ -1,4 +1,4 @@
-// One call of a collective, with arguments that api has checked.
+// One call of a collective, a send or a receive, with arguments that api has checked.
 #pragma once
 
 #include <cstddef>
@@ -18,7 +18,14 @@ enum class Collective : uint8_t {
   kAllToAllV,
   kGather,
   kScatter,
+  // No collectives, but calls all the same. Their peer is the root.
+  kSendTo,
+  kReceiveFrom,
 };
+
+constexpr bool IsMessage(Collective collective) {
+  return collective == Collective::kSendTo || collective == Collective::kReceiveFrom;
+}
 
 constexpr bool Reduces(Collective collective) { return collective <= Collective::kReduceScatter; }
 
@@ -49,8 +56,10 @@ constexpr bool ToRoot(Collective collective) {
 constexpr const char* Name(Collective collective) {
   constexpr const char* kNames[] = {"ncclAllReduce", "ncclReduce",    "ncclReduceScatter",
                                     "ncclBroadcast", "ncclAllGather", "ncclAlltoAll",
-                                    "ncclAlltoAllv", "ncclGather",    "ncclScatter"};
-  return collective <= Collective::kScatter ? kNames[static_cast<int>(collective)] : "unknown call";
+                                    "ncclAlltoAllv", "ncclGather",    "ncclScatter",
+                                    "ncclSend",      "ncclRecv"};
+  return collective <= Collective::kReceiveFrom ? kNames[static_cast<int>(collective)]
+                                                : "unknown call";
 }
 
 // The first five have ncclRedOp_t's values.
@@ -84,10 +93,15 @@ struct Call {
   Scalar scalar = {};
   PairCounts pairs = {};
   void* stream = nullptr;
+  const std::byte* bias = nullptr;  // If not null, an all-reduce's result is combined with it.
+  uint8_t max_blocks = 0;           // Of its kernel, if not 0. The same on all ranks.
+  void* launch_event = nullptr;     // If not null, recorded on the stream before its kernel.
 
   constexpr uint64_t size_bytes() const { return count * SizeBytes(type); }
-  // An empty call does nothing and has no sequence number.
-  constexpr bool empty() const { return count == 0 && collective != Collective::kAllToAllV; }
+  // An empty collective does nothing and has no sequence number.
+  constexpr bool empty() const {
+    return count == 0 && collective != Collective::kAllToAllV && !IsMessage(collective);
+  }
 };
 
 }  // namespace rccl

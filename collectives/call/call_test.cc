@@ -115,6 +115,15 @@ class ListeningTeam final : public Team {
   absl::StatusOr<std::vector<std::string>> AllGather(std::string_view, const WaitLimit&) override {
     return Absent();
   }
+  absl::StatusOr<std::vector<std::string>> Confer(std::span<const int>, std::string_view,
+                                                  const WaitLimit&) override {
+    return Absent();
+  }
+  absl::StatusOr<std::unique_ptr<Team>> Derive(std::span<const int>, std::string_view,
+                                               const WaitLimit&) override {
+    return Absent();
+  }
+  void Withdraw() override { withdrawn = true; }
   void Observe(TeamObserver*) override {}
   void Announce(const absl::Status& cause) override {
     const absl::MutexLock lock(&mutex_);
@@ -122,6 +131,7 @@ class ListeningTeam final : public Team {
   }
 
   std::vector<absl::Status> announced;
+  bool withdrawn = false;
 
  private:
   static absl::Status Absent() { return absl::UnimplementedError("there are no other ranks"); }
@@ -173,6 +183,17 @@ TEST_F(HealthTest, ADepartureIsAFailureOnlyOnceTheRankIsNeeded) {
               IsError(kUnavailable,
                       "rank 3 (here) has died or left the communicator, and rank 1 (here) needs it "
                       "in collective number 7, ncclAllGather of 5 bytes"));
+}
+
+TEST_F(HealthTest, ARankThatNeedsOneThatWithdrewWithdrawsTooAndHoldsNoStream) {
+  health_.OnWithdrawal(3);
+  health_.OnDeparture(3);
+  EXPECT_OK(health_.failure().cause());
+  EXPECT_TRUE(health_.holds_streams());
+  EXPECT_THAT(health_.FailDeparted(0, Signature::Of({.collective = kSendTo, .count = 5}), 3),
+              IsError(kUnavailable, "revoked, and rank 1 (here) needs it in ncclSend of 5 bytes"));
+  EXPECT_TRUE(team_.withdrawn && team_.announced.empty());
+  EXPECT_FALSE(health_.holds_streams());
 }
 
 TEST_F(HealthTest, AMismatchOfOnePairSaysWhichWayTheBytesGo) {

@@ -1,10 +1,14 @@
 #include "collectives/call/health.h"
 
+#include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
 #include "base/log.h"
 
 namespace rccl {
 namespace {
+
+// The payload that marks a failure as a peer's decision.
+constexpr std::string_view kRevokedByPeer = "rccl/revoked";
 
 const char* Name(ReduceOp op) {
   constexpr const char* kNames[] = {"sum", "prod", "max", "min", "avg", "premulsum"};
@@ -23,10 +27,17 @@ std::string Describe(const Signature& signature) {
     absl::StrAppend(&text, signature.size_bytes, " bytes");
   }
   if (HasRoot(signature.collective())) absl::StrAppend(&text, ", root ", signature.root());
+  if (signature.max_blocks() != 0) absl::StrAppend(&text, ", maxCTAs ", signature.max_blocks());
   return text;
 }
 
+bool Health::deliberate() const {
+  const absl::Status cause = failure_.cause();
+  return absl::IsCancelled(cause) || cause.GetPayload(kRevokedByPeer).has_value();
+}
+
 absl::Status Health::Fail(const absl::Status& cause) {
+  if (absl::IsCancelled(cause)) return FailWithdrawn(cause.message(), "");
   if (failure_.Cancel(cause)) {
     Log(LogLevel::kError, cause.message());
     team_.Announce(cause);
@@ -36,6 +47,12 @@ absl::Status Health::Fail(const absl::Status& cause) {
 
 absl::Status Health::FailMismatch(uint64_t sequence, const Signature& own, int peer,
                                   const Signature& theirs) {
+  if (IsMessage(own.collective())) {
+    return Fail(absl::FailedPreconditionError(
+        absl::StrCat("ranks disagree about a message: ", team_.Describe(team_.rank()), " called ",
+                     Describe(own), " from rank ", peer, ", but ", team_.Describe(peer), " called ",
+                     Describe(theirs), " to rank ", team_.rank())));
+  }
   const bool by_pair = own.collective() == Collective::kAllToAllV && own.kind == theirs.kind;
   return Fail(absl::FailedPreconditionError(absl::StrCat(
       "ranks disagree about collective number ", sequence, ": ", team_.Describe(team_.rank()),
@@ -45,15 +62,40 @@ absl::Status Health::FailMismatch(uint64_t sequence, const Signature& own, int p
 }
 
 absl::Status Health::FailDeparted(uint64_t sequence, const Signature& own, int peer) {
+  const std::string call = absl::StrCat(
+      " in ", IsMessage(own.collective()) ? "" : absl::StrCat("collective number ", sequence, ", "),
+      Describe(own));
+  if (HasWithdrawn(peer)) return FailWithdrawn(team_.Describe(peer), call);
   return Fail(absl::UnavailableError(
       absl::StrCat(team_.Describe(peer), " has died or left the communicator, and ",
-                   team_.Describe(team_.rank()), " needs it in collective number ", sequence, ", ",
-                   Describe(own))));
+                   team_.Describe(team_.rank()), " needs it", call)));
+}
+
+// Only the operations that cannot finish end, so this rank withdraws in turn and announces nothing.
+absl::Status Health::FailWithdrawn(std::string_view peer, std::string_view call) {
+  absl::Status cause = absl::UnavailableError(
+      absl::StrCat(peer, " has stopped because the communicator was revoked, and ",
+                   team_.Describe(team_.rank()), " needs it", call));
+  cause.SetPayload(kRevokedByPeer, absl::Cord());
+  if (failure_.Cancel(cause)) {
+    Log(LogLevel::kError, cause.message());
+    team_.Withdraw();
+  }
+  return failure_.cause();
 }
 
 void Health::Abort() { failure_.Cancel(absl::CancelledError("the communicator was aborted")); }
 
-void Health::OnDeparture(int rank) { departed_[rank].store(true, std::memory_order_release); }
+void Health::Revoke() {
+  failure_.Cancel(absl::CancelledError("the communicator was revoked"));
+  team_.Withdraw();
+}
+
+void Health::OnDeparture(int rank) { absences_[rank].fetch_or(kLeft, std::memory_order_release); }
+
+void Health::OnWithdrawal(int rank) {
+  absences_[rank].fetch_or(kWithdrawn, std::memory_order_release);
+}
 
 void Health::OnFailure(int rank, const absl::Status& cause) {
   // A disagreement is everybody's misuse and names its ranks; anything else is that rank's fault.

@@ -19,7 +19,12 @@ struct Signature {
       kind |= static_cast<uint64_t>(call.type) << 4 | static_cast<uint64_t>(call.op) << 8;
     }
     if (HasRoot(call.collective)) kind |= static_cast<uint64_t>(call.root) << 12;
-    return {call.size_bytes(), kind};
+    return {call.size_bytes(), kind | uint64_t{call.max_blocks} << 44};
+  }
+
+  static constexpr Signature OfMessage(bool sends, uint64_t size_bytes) {
+    return {size_bytes,
+            static_cast<uint64_t>(sends ? Collective::kSendTo : Collective::kReceiveFrom)};
   }
 
   // A peer's words may hold any number, which the enums can carry and their names allow for.
@@ -28,7 +33,8 @@ struct Signature {
   constexpr DataType type() const { return static_cast<DataType>(kind >> 4 & 15); }
   constexpr ReduceOp op() const { return static_cast<ReduceOp>(kind >> 8 & 15); }
   // NOLINTEND(clang-analyzer-optin.core.EnumCastOutOfRange)
-  constexpr uint64_t root() const { return kind >> 12; }
+  constexpr uint64_t root() const { return kind >> 12 & UINT32_MAX; }
+  constexpr uint64_t max_blocks() const { return kind >> 44; }
 
   friend constexpr bool operator==(const Signature&, const Signature&) = default;
 };

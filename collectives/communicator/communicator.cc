@@ -1,137 +1,151 @@
 #include "collectives/communicator/communicator.h"
 
 #include <algorithm>
-#include <cstring>
+#include <cstdlib>
 
-#include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
-#include "base/cpu_device.h"
 #include "base/gpu/scopes.h"
-#include "base/log.h"
 #include "base/status.h"
-#include "collectives/communicator/agreement.h"
-#include "topology/host_key.h"
+#include "base/unique_fd.h"
 
 namespace rccl {
 namespace {
 
-constexpr int kDefaultMaxCtas = 32;
-// How soon kernels hear of a departure, and their reports are logged if nobody asks.
-constexpr absl::Duration kMonitorInterval = absl::Milliseconds(100);
-// How long teardown waits for memory to be freed, which a stuck kernel of anybody's may prevent.
-constexpr absl::Duration kTeardownPatience = absl::Milliseconds(500);
+absl::Status Aborted() { return absl::CancelledError("the communicator was aborted"); }
+absl::Status Revoked() {
+  return absl::FailedPreconditionError("the communicator has been revoked");
+}
 
-Card CardOf(const JoinRequest& request, const gpu::GpuDevice* gpu) {
-  const Settings& settings = request.settings;
-  Card card{.facts = {.bytes_per_peer = settings.buffer_bytes.value_or(0)},
-            .host_key = HostKey(settings.host_id)};
-  if (gpu == nullptr) return card;
-  // Settings beat the config. A minimum only lifts the default maximum: small calls are faster on
-  // fewer blocks.
-  const int least = settings.min_ctas.value_or(request.config.min_ctas.value_or(1));
-  Card::Facts& facts = card.facts;
-  facts.max_lanes = settings.max_ctas.value_or(
-      request.config.max_ctas.value_or(std::max(least, kDefaultMaxCtas)));
-  facts.compute_units = gpu->properties().compute_units;
-  facts.backend = gpu->backend();
-  facts.may_share_gpu = settings.multi_rank_gpu;
-  facts.virtual_memory = settings.virtual_memory && gpu->properties().virtual_memory;
-  facts.peer_access = !settings.p2p_disable;
-  facts.uuid = gpu->identity().uuid;
-  gpu->identity().pci_bus_id.copy(facts.pci_bus_id.data(), facts.pci_bus_id.size());
-  return card;
+// Peers count on the work of a communicator that was destroyed, so exit waits for it, for a while.
+void Linger(const std::shared_ptr<Communicator>& communicator) {
+  static constinit std::atomic<int> lingering = 0;
+  static constinit std::atomic<int> generation = -1;
+  const bool first = generation.exchange(ForkGeneration()) != ForkGeneration();
+  if (first) lingering = 0;
+  ++lingering;
+  Engine& engine = communicator->engine();
+  engine.FreeWithoutWaiting();
+  engine.reaper().DisposeWhen([communicator] {
+    const bool idle = communicator->engine().Idle().value_or(true);
+    if (idle) --lingering;
+    return idle;
+  });
+  // After the reaper's own handler, so that this one runs while the reaper still works.
+  if (!first) return;
+  std::atexit([] {
+    if (generation == ForkGeneration())
+      PollUntil([] { return lingering <= 0; }, 2 * kOrphanPatience);
+  });
 }
 
 }  // namespace
 
-Communicator::Communicator(const JoinRequest& request, std::shared_ptr<Runtime> runtime)
-    : rank_(request.rank),
-      size_(request.size),
-      device_(request.device),
-      check_pointers_(request.settings.check_pointers),
-      runtime_(std::move(runtime)) {}
-
-absl::StatusOr<std::unique_ptr<Communicator>> Communicator::Join(const JoinRequest& request) {
-  const WaitLimit limit{.deadline = absl::Now() + request.settings.init_timeout};
-  ASSIGN_OR_RETURN(std::shared_ptr<Runtime> runtime,
-                   Runtime::Acquire(request.settings.socket_ifname));
-  std::unique_ptr<Communicator> self(new Communicator(request, runtime));
-
-  // A rank whose GPU fails still joins, to tell the others.
-  absl::StatusOr<std::shared_ptr<const LoadedKernels>> kernels = nullptr;
-  if (request.driver != nullptr) kernels = runtime->KernelsOn(*request.driver, request.device);
-  Card card = CardOf(request, kernels.ok() && *kernels ? (*kernels)->device.get() : nullptr);
-  if (request.driver != nullptr) card.facts.backend = request.driver->backend();
-  ASSIGN_OR_RETURN(self->team_, runtime->control().Join(request.id, request.rank, request.size,
-                                                        card.Encode(), limit));
-  self->health_ = std::make_unique<Health>(*self->team_);
-
-  absl::Status status =
-      kernels.ok() ? self->Connect(request, *std::move(kernels), limit) : kernels.status();
-  if (!status.ok()) {
-    self->team_->Announce(status);
-    return status;
+void Communicator::Settle(absl::StatusOr<std::unique_ptr<Engine>> engine) {
+  // An engine that is not wanted any more ends with this function, outside the lock.
+  const absl::MutexLock lock(&mutex_);
+  unmade_ = engine.ok() ? cancellation_.cause() : engine.status();
+  if (unmade_.ok() && *engine != nullptr) {
+    engine_ = *std::move(engine);
+    fnuz_ =
+        engine_->gpu() != nullptr && engine_->gpu()->device().properties().architecture == "gfx942";
+    made_.store(true, std::memory_order_release);
   }
-  self->team_->Observe(self->health_.get());
-  Log(LogLevel::kInfo, absl::StrCat("rank ", request.rank, " of ", request.size, " is ready on ",
-                                    Name(card.facts.backend), " device ", request.device,
-                                    ", communicator ", absl::Hex(self->id())));
-  return self;
+  settled_ = true;
 }
 
-absl::Status Communicator::Connect(const JoinRequest& request,
-                                   std::shared_ptr<const LoadedKernels> kernels,
-                                   const WaitLimit& limit) {
-  std::vector<std::string_view> cards;
-  cards.reserve(size_);
-  for (int rank = 0; rank < size_; ++rank) cards.push_back(team_->card(rank));
-  ASSIGN_OR_RETURN(Agreement agreement,
-                   Agreement::Reach(cards, [&](int rank) { return team_->Describe(rank); }));
-
-  const std::shared_ptr<Ledger> ledger = Ledger::Create(
-      kernels ? std::shared_ptr<Device>(kernels->device) : MakeCpuDevice(), runtime_->reaper());
-  ASSIGN_OR_RETURN(std::unique_ptr<Wiring> wiring,
-                   Wiring::Connect(*team_, *health_, *ledger, std::move(agreement.placement),
-                                   {.budget = agreement.budget,
-                                    .kinds = agreement.kinds,
-                                    .interfaces = request.settings.socket_ifname},
-                                   limit));
-  if (kernels == nullptr) {
-    cpu_ = std::make_unique<CpuExecutor>(std::move(wiring), *health_);
-  } else {
-    fnuz_ = kernels->device->properties().architecture == "gfx942";
-    ASSIGN_OR_RETURN(gpu_, GpuExecutor::Create(std::move(kernels), *ledger, std::move(wiring)));
-    ASSIGN_OR_RETURN(polling_, runtime_->progress().Add([this] { return PollGpu(); }));
-  }
-  // No rank launches a kernel while another may still make a driver call that would wait for it.
-  return team_->AllGather("", limit).status();
+absl::Status Communicator::WhyNotMade() const {
+  if (revoked_) return Revoked();
+  const absl::MutexLock lock(&mutex_);
+  if (settled_) return unmade_;
+  return absl::InvalidArgumentError(
+      "comm is still being made; end its group, and poll ncclCommGetAsyncError if it is "
+      "non-blocking");
 }
 
-Communicator::~Communicator() {
-  polling_.reset();
-  if (gpu_ != nullptr) gpu_->monitor().StopKernels();
-  team_.reset();
-  if (gpu_ != nullptr) {
-    runtime_->reaper().Dispose([gpu = std::move(gpu_)]() mutable { gpu.reset(); },
-                               kTeardownPatience);
-  }
-  runtime_->ForgetServedIds();
+uint64_t Communicator::Adopt(const std::shared_ptr<Communicator>& child) {
+  MakesChildren();  // Forgets those that are done.
+  const absl::MutexLock lock(&mutex_);
+  if (aborted_) child->cancellation_.Cancel(Aborted());
+  children_.push_back(child);
+  return lineage_.Take();
 }
 
-absl::Duration Communicator::PollGpu() {
-  gpu_->monitor().Poll(*health_);
-  if (gpu_->pump() == nullptr || health_->failure().cancelled()) return kMonitorInterval;
-  const absl::StatusOr<NetPump::Activity> activity = gpu_->pump()->Poll();
-  if (!activity.ok()) {
-    health_->Fail(activity.status()).IgnoreError();
-    return kMonitorInterval;
+bool Communicator::MakesChildren() {
+  std::vector<std::shared_ptr<Communicator>>
+      held;  // One may be the last, so they outlive the lock.
+  const absl::MutexLock lock(&mutex_);
+  std::erase_if(children_, [&](const std::weak_ptr<Communicator>& weak) {
+    const std::shared_ptr<Communicator>& child = held.emplace_back(weak.lock());
+    return child == nullptr || child->settled_;
+  });
+  return !children_.empty();
+}
+
+Engine* Communicator::CancelMakings(const absl::Status& cause) {
+  std::vector<std::shared_ptr<Communicator>> held;
+  const absl::MutexLock lock(&mutex_);
+  cancellation_.Cancel(cause);
+  for (const std::weak_ptr<Communicator>& weak : children_) {
+    if (const auto& child = held.emplace_back(weak.lock())) child->cancellation_.Cancel(cause);
   }
-  // A replayed graph gives the host no notice, so an idle pump is still polled, though less often.
-  const absl::Time now = absl::Now();
-  if (*activity == NetPump::Activity::kProgressed) last_network_use_ = now;
-  const absl::Duration quiet = now - last_network_use_;
-  if (quiet < absl::Milliseconds(1)) return absl::ZeroDuration();
-  return std::min(quiet / 16, absl::Milliseconds(1));
+  return engine_.get();
+}
+
+absl::StatusOr<Completion> Communicator::State() {
+  if (!settled_) return Completion::kInProgress;
+  absl::Status failure = made_ ? engine_->Failure() : WhyNotMade();
+  if (!failure.ok() && !stopped_) return failure;
+  if (!made_ || blocking()) return Completion::kDone;
+  if (MakesChildren()) return Completion::kInProgress;
+  if (!finalized_) return Completion::kDone;
+  ASSIGN_OR_RETURN(const bool idle, engine_->Idle());
+  return idle ? Completion::kDone : Completion::kInProgress;
+}
+
+void Communicator::Abort() {
+  aborted_ = true;
+  if (Engine* engine = CancelMakings(Aborted())) engine->Abort();
+}
+
+absl::Status Communicator::Revoke() {
+  if (finalized_) return absl::InvalidArgumentError("comm has been finalized");
+  if (revoked_.exchange(true)) return absl::InvalidArgumentError("comm has been revoked already");
+  stopped_ = true;
+  if (Engine* engine = CancelMakings(absl::CancelledError("the communicator was revoked")))
+    engine->Revoke();
+  return absl::OkStatus();
+}
+
+void Communicator::StopWork() {
+  if (!stopped_.exchange(true)) engine_->Revoke();
+}
+
+void Communicator::Destroy() {
+  if (!made_) return Abort();
+  finalized_ = true;
+  engine_->Orphan();
+  // A failure has been logged already, and does not stop the freeing.
+  const auto over = [&] {
+    return !engine_->Failure().ok() ||
+           (engine_->cpu() != nullptr ? engine_->backlog() == 0 : engine_->Idle().value_or(true));
+  };
+  if (!PollUntil(over, kTeardownPatience)) return Linger(shared_from_this());
+  // This also ends a call that another thread is waiting in.
+  engine_->Abort();
+}
+
+absl::StatusOr<Completion> Communicator::Finalize() {
+  if (stopped_) return Revoked();
+  if (finalized_.exchange(true))
+    return absl::InvalidArgumentError("comm has been finalized already");
+  absl::StatusOr<bool> idle;
+  const auto over = [&] {
+    idle = engine_->Idle();
+    if (absl::Status failure = engine_->Failure(); !failure.ok()) idle = std::move(failure);
+    return idle.value_or(true);
+  };
+  PollUntil(over, blocking() ? absl::InfiniteDuration() : absl::ZeroDuration());
+  RETURN_IF_ERROR(idle.status());
+  return *idle ? Completion::kDone : Completion::kInProgress;
 }
 
 DataType Communicator::DeviceType(DataType type) const {
@@ -141,53 +155,16 @@ DataType Communicator::DeviceType(DataType type) const {
 }
 
 bool Communicator::MayAccess(const void* address) const {
-  if (!check_pointers_ || gpu_ == nullptr) return true;
-  gpu::Driver& driver = gpu_->device().driver();
-  const gpu::SetupScope scope(driver, gpu_->device().context());
-  return driver.IsAccessible(address);
-}
-
-absl::StatusOr<Communicator::Claim> Communicator::ClaimCpu() {
-  // Acquire: pairs with the Releaser of the last thread that used the executor.
-  if (cpu_claimed_.test_and_set(std::memory_order_acquire)) {
-    return absl::FailedPreconditionError("another thread is in a call on this communicator");
-  }
-  return Claim(&cpu_claimed_);
+  if (!request_.settings.check_pointers || engine_->gpu() == nullptr) return true;
+  gpu::GpuDevice& device = engine_->gpu()->device();
+  const gpu::SetupScope scope(device.driver(), device.context());
+  return device.driver().IsAccessible(address);
 }
 
 absl::Status Communicator::CheckUsable() const {
-  if (finalized()) return absl::FailedPreconditionError("the communicator has been finalized");
-  return health_->failure().cause();
-}
-
-absl::Status Communicator::Run(const Call& call) {
-  RETURN_IF_ERROR(CheckUsable());
-  if (call.empty()) return absl::OkStatus();
-  if (gpu_ != nullptr) return gpu_->Launch(call, static_cast<gpu::Stream>(call.stream));
-  ASSIGN_OR_RETURN(const Claim claim, ClaimCpu());
-  return cpu_->Run(call);
-}
-
-absl::Status Communicator::AsyncError() {
-  if (gpu_ != nullptr) gpu_->monitor().Poll(*health_);
-  return health_->failure().cause();
-}
-
-absl::Status Communicator::Finalize() {
-  finalized_.store(true, std::memory_order_relaxed);
-  if (gpu_ == nullptr) return AsyncError();
-  for (absl::Duration pause = absl::Microseconds(20);;
-       pause = std::min(2 * pause, absl::Milliseconds(2))) {
-    ASSIGN_OR_RETURN(const bool idle, gpu_->Idle());
-    RETURN_IF_ERROR(AsyncError());
-    if (idle) return absl::OkStatus();
-    absl::SleepFor(pause);
-  }
-}
-
-void Communicator::Abort() {
-  health_->Abort();
-  if (gpu_ != nullptr) gpu_->monitor().StopKernels();
+  if (stopped_) return Revoked();
+  if (finalized_) return absl::FailedPreconditionError("the communicator has been finalized");
+  return engine_->health().failure().cause();
 }
 
 }  // namespace rccl

@@ -1,85 +1,100 @@
-// One rank of a communicator: it owns the parts and connects them.
+// One rank of a communicator, through its whole life.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
-#include "collectives/call/health.h"
+#include "absl/synchronization/mutex.h"
+#include "base/turns.h"
+#include "collectives/communicator/engine.h"
 #include "collectives/communicator/join_request.h"
 #include "collectives/communicator/operators.h"
-#include "collectives/communicator/runtime.h"
-#include "collectives/cpu/cpu_executor.h"
-#include "collectives/gpu/gpu_executor.h"
+#include "collectives/communicator/registrations.h"
 
 namespace rccl {
 
-// Thread-safe, except that calls on a CPU rank need its Claim. Destroying it needs no peer and
-// returns promptly: unfinished kernels are stopped, and their memory is freed in the background.
-class Communicator {
- public:
-  // Collective. Waits for all ranks, at most until the settings' init timeout.
-  static absl::StatusOr<std::unique_ptr<Communicator>> Join(const JoinRequest& request);
-  ~Communicator();
+// What a call of a non-blocking communicator may leave behind.
+enum class Completion : uint8_t { kDone, kInProgress };
 
-  int rank() const { return rank_; }
-  int size() const { return size_; }
-  int device() const { return device_; }
+// It begins with no engine, and a Making settles it. Thread-safe.
+class Communicator : public std::enable_shared_from_this<Communicator> {
+ public:
+  explicit Communicator(JoinRequest request) : request_(std::move(request)) {}
+
+  const JoinRequest& request() const { return request_; }
+  int device() const { return request_.device; }
+  bool blocking() const { return request_.settings.blocking.value_or(request_.config.blocking); }
+  Registrations& registrations() { return registrations_; }
+
+  // Ends the waits of its making.
+  const Cancellation& cancellation() const { return cancellation_; }
+  // Once. The engine is null for a rank that took part in a split and has no colour.
+  void Settle(absl::StatusOr<std::unique_ptr<Engine>> engine);
+  // OK once it has an engine.
+  absl::Status CheckMade() const {
+    return made_.load(std::memory_order_acquire) ? absl::OkStatus() : WhyNotMade();
+  }
+
+  // At any time. The first failure, if any, since the last revoke.
+  absl::StatusOr<Completion> State();
+  // None of these three needs a peer, or takes a second. The last two also cancel the making of
+  // this communicator and of its children.
+  void Destroy();
+  void Abort();
+  absl::Status Revoke();
+
+  // The rest is for one that is made.
+
+  Engine& engine() const { return *engine_; }
+  int rank() const { return engine_->wiring().rank; }
+  int size() const { return engine_->wiring().placement.rank_count(); }
   // The same on all ranks.
-  uint64_t id() const { return team_->id(); }
+  uint64_t id() const { return engine_->team().id(); }
   // What `type` means on this rank's device.
   DataType DeviceType(DataType type) const;
   // False only if NCCL_CHECK_POINTERS is set and kernels cannot reach `address`.
   bool MayAccess(const void* address) const;
   Operators& operators() { return operators_; }
 
-  // Exactly one is not null.
-  CpuExecutor* cpu() { return cpu_.get(); }
-  GpuExecutor* gpu() { return gpu_.get(); }
-
-  struct Releaser {
-    void operator()(std::atomic_flag* flag) const { flag->clear(std::memory_order_release); }
-  };
-  using Claim = std::unique_ptr<std::atomic_flag, Releaser>;
-  // The right to use cpu(). Refused while another thread has it.
-  absl::StatusOr<Claim> ClaimCpu();
-
   // OK if the communicator takes calls.
   absl::Status CheckUsable() const;
-  // On a GPU, enqueues the call on its stream. On the CPU, completes it.
-  absl::Status Run(const Call& call);
+  // Refuses calls from now on. A blocking one waits for the work issued so far, or a failure.
+  absl::StatusOr<Completion> Finalize();
+  // What a revoke does to the work.
+  void StopWork();
 
-  // The first failure, if any.
-  absl::Status AsyncError();
-  // Waits for the work issued so far, or a failure, and refuses calls from then on.
-  absl::Status Finalize();
-  bool finalized() const { return finalized_.load(std::memory_order_relaxed); }
-  // Ends all waits and kernels. Never blocks.
-  void Abort();
+  // Children are made one after the other, in the order of their tickets. Until `child` is settled
+  // this communicator is in progress too.
+  uint64_t Adopt(const std::shared_ptr<Communicator>& child);
+  Turns& lineage() { return lineage_; }
 
  private:
-  Communicator(const JoinRequest& request, std::shared_ptr<Runtime> runtime);
+  absl::Status WhyNotMade() const;
+  // Returns the engine, if there is one or will ever be.
+  Engine* CancelMakings(const absl::Status& cause);
+  bool MakesChildren();
 
-  absl::Status Connect(const JoinRequest& request, std::shared_ptr<const LoadedKernels> kernels,
-                       const WaitLimit& limit);
-  absl::Duration PollGpu();
-
-  const int rank_;
-  const int size_;
-  const int device_;
-  const bool check_pointers_;
-  bool fnuz_ = false;
-  const std::shared_ptr<Runtime> runtime_;
-  std::unique_ptr<Health> health_;
-  std::unique_ptr<Team> team_;
-  std::unique_ptr<CpuExecutor> cpu_;
-  std::unique_ptr<GpuExecutor> gpu_;
-  absl::Time last_network_use_;  // The progress thread's.
-  ProgressThread::Registration polling_;
+  const JoinRequest request_;
+  Cancellation cancellation_;
   Operators operators_;
-  std::atomic_flag cpu_claimed_;
-  std::atomic<bool> finalized_ = false;  // Relaxed: it publishes nothing.
+  Registrations registrations_;
+  Turns lineage_;
+
+  mutable absl::Mutex mutex_;
+  absl::Status unmade_ ABSL_GUARDED_BY(mutex_);  // Why its making failed.
+  std::vector<std::weak_ptr<Communicator>> children_ ABSL_GUARDED_BY(mutex_);
+  std::unique_ptr<Engine> engine_;  // With the next, set once, before `made_`.
+  bool fnuz_ = false;
+  std::atomic<bool> made_ = false;
+  std::atomic<bool> settled_ = false;
+  std::atomic<bool> finalized_ = false;
+  std::atomic<bool> stopped_ = false;  // By a revoke or an aborting shrink.
+  std::atomic<bool> revoked_ = false;
+  std::atomic<bool> aborted_ = false;
 };
 
 }  // namespace rccl

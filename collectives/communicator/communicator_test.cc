@@ -1,5 +1,3 @@
-#include "collectives/communicator/communicator.h"
-
 #include <string>
 #include <vector>
 
@@ -7,6 +5,7 @@
 #include "base/gpu/fake/fake_driver.h"
 #include "base/status_matchers.h"
 #include "collectives/communicator/agreement.h"
+#include "collectives/communicator/making.h"
 #include "collectives/communicator/runtime.h"
 #include "transport/control/test_ranks.h"
 
@@ -129,22 +128,19 @@ TEST(RuntimeTest, IsSharedAndGoesAwayWithItsLastUser) {
   EXPECT_EQ(Runtime::Acquire("lo").value(), runtime);
   JoinRequest request;
   request.settings.socket_ifname = "lo";
-  request.size = 2;
-  ASSERT_OK_AND_ASSIGN(request.id, runtime->MakeId());
+  ASSERT_OK_AND_ASSIGN(const UniqueId id, runtime->MakeId());
   runtime->ForgetServedIds();
   const std::weak_ptr<Runtime> watched = std::exchange(runtime, nullptr);
   ASSERT_FALSE(watched.expired()) << "The id still waits for its ranks.";
 
-  absl::StatusOr<std::unique_ptr<Communicator>> ranks[2];
-  InParallel(2, [&](int rank) {
-    JoinRequest own = request;
-    own.rank = rank;
-    ranks[rank] = Communicator::Join(own);
-  });
+  std::vector<Making> makings;
+  std::shared_ptr<Communicator> ranks[2];
+  for (const int rank : {0, 1})
+    ranks[rank] = makings.emplace_back(Making::Init(request, {id}, rank, 2)).child;
+  ASSERT_OK(MakeAll(std::move(makings)));
   for (auto& rank : ranks) {
-    ASSERT_OK(rank);
     EXPECT_FALSE(watched.expired());
-    rank->reset();
+    rank.reset();
   }
   EXPECT_TRUE(watched.expired());
   EXPECT_EQ(CountDescriptors(), descriptors);

@@ -1,87 +1,123 @@
 #include "collectives/communicator/group.h"
 
-#include "absl/synchronization/notification.h"
+#include <algorithm>
+#include <iterator>
+#include <tuple>
+#include <utility>
+
 #include "base/status.h"
-#include "base/thread.h"
+#include "collectives/communicator/cpu_batch.h"
+#include "collectives/communicator/gpu_batch.h"
 
 namespace rccl {
 
-absl::Status Group::Submit(const std::shared_ptr<Communicator>& communicator, const Call& call) {
-  if (depth_ == 0) return communicator->Run(call);
+absl::Status Group::Submit(const std::shared_ptr<Communicator>& communicator, const Call& call,
+                           std::shared_ptr<HostStream> stream) {
   RETURN_IF_ERROR(communicator->CheckUsable());
   if (call.empty()) return absl::OkStatus();
-  QueuedCall& queued = calls_.emplace_back(communicator, call);
-  if (call.collective == Collective::kAllToAllV) {
-    // The caller's arrays need not outlive its call.
-    const size_t ranks = communicator->size();
-    PairCounts& pairs = queued.call.pairs;
-    queued.pair_arrays.resize(4 * ranks);
-    size_t* copy = queued.pair_arrays.data();
-    for (const size_t** array :
-         {&pairs.send_counts, &pairs.send_offsets, &pairs.receive_counts, &pairs.receive_offsets}) {
-      std::copy_n(std::exchange(*array, copy), ranks, copy);
-      copy += ranks;
+  if (depth_ > 0) return Add(communicator, call, std::move(stream));
+
+  // A lone collective needs no batch, and so allocates nothing.
+  if (Engine& engine = communicator->engine(); !IsMessage(call.collective)) {
+    if (engine.gpu() != nullptr)
+      return engine.gpu()->Launch(call, static_cast<gpu::Stream>(call.stream));
+    if (stream == nullptr && engine.backlog() == 0) {
+      ASSIGN_OR_RETURN(const Engine::Claim claim, engine.ClaimCpu());
+      return engine.cpu()->Run(call);
     }
   }
-  return absl::OkStatus();
-}
-
-absl::Status Group::Join(JoinRequest request, Delivery deliver) {
   Start();
-  joins_.push_back({std::move(request), std::move(deliver)});
-  return End();
+  Fail(Add(communicator, call, std::move(stream)));
+  return End().status();
 }
 
-absl::Status Group::AfterCalls(absl::AnyInvocable<absl::Status() &&> action) {
-  if (calls_.empty()) return std::move(action)();
-  after_calls_.push_back(std::move(action));
+absl::Status Group::Admit(bool blocking) {
+  if (blocking_.value_or(blocking) != blocking) {
+    return absl::InvalidArgumentError(
+        "a group cannot have both blocking and non-blocking communicators");
+  }
+  blocking_ = blocking;
   return absl::OkStatus();
 }
 
-absl::Status Group::End() {
+absl::Status Group::Add(const std::shared_ptr<Communicator>& communicator, const Call& call,
+                        std::shared_ptr<HostStream> stream) {
+  RETURN_IF_ERROR(Admit(communicator->blocking()));
+  if (stream != nullptr && std::ranges::count(host_streams_, stream) == 0)
+    host_streams_.push_back(std::move(stream));
+  const auto share = std::ranges::find(shares_, communicator, &Share::communicator);
+  return (share != shares_.end() ? *share : shares_.emplace_back(communicator)).Add(call);
+}
+
+absl::StatusOr<Completion> Group::Make(Making making) {
+  Start();
+  const absl::Status admitted = Admit(making.blocking());
+  Fail(admitted);
+  makings_.push_back(std::move(making));
+  absl::StatusOr<Completion> ended = End();
+  RETURN_IF_ERROR(admitted);
+  return ended;
+}
+
+bool Group::Makes(const Communicator& communicator) const {
+  return std::ranges::any_of(
+      makings_, [&](const Making& making) { return making.child.get() == &communicator; });
+}
+
+absl::StatusOr<Completion> Group::AfterCalls(Action action) {
+  if (!shares_.empty()) {
+    after_calls_.push_back(std::move(action));
+    return Completion::kDone;
+  }
+  absl::StatusOr<Completion> result = std::move(action)();
+  if (depth_ == 0 || !result.ok()) return result;
+  in_progress_ |= *result == Completion::kInProgress;
+  return Completion::kDone;
+}
+
+absl::StatusOr<Completion> Group::End() {
   if (depth_ == 0) return absl::FailedPreconditionError("no group was started");
-  if (--depth_ > 0) return absl::OkStatus();
+  if (--depth_ > 0) return Completion::kDone;
+  blocking_.reset();
   absl::Status status = std::exchange(failure_, {});
-  std::vector<QueuedJoin> joins = std::exchange(joins_, {});
-  if (status.ok() && !joins.empty() && !calls_.empty()) {
-    status =
-        absl::FailedPreconditionError("a group cannot both make communicators and communicate");
+  bool in_progress = std::exchange(in_progress_, false);
+  const auto note = [&](const absl::StatusOr<Completion>& result) {
+    status.Update(result.status());
+    in_progress |= result.value_or(Completion::kDone) == Completion::kInProgress;
+  };
+  if (!makings_.empty()) {
+    std::vector<Making> makings = std::exchange(makings_, {});
+    if (!shares_.empty())
+      status.Update(
+          absl::FailedPreconditionError("a group cannot both make communicators and communicate"));
+    if (status.ok()) {
+      note(MakeAll(std::move(makings)));
+    } else {
+      RetractAll(makings, status);
+    }
+  } else if (status.ok()) {
+    status = RunShares();
   }
-  if (status.ok()) status = joins.empty() ? RunBatch(calls_) : JoinAll(std::move(joins));
-  calls_.clear();
-  for (auto& action : std::exchange(after_calls_, {})) status.Update(std::move(action)());
-  return status;
+  shares_.clear();
+  host_streams_.clear();
+  for (Action& action : std::exchange(after_calls_, {})) note(std::move(action)());
+  RETURN_IF_ERROR(status);
+  return in_progress ? Completion::kInProgress : Completion::kDone;
 }
 
-absl::Status Group::JoinAll(std::vector<QueuedJoin> joins) {
-  std::vector<absl::StatusOr<std::unique_ptr<Communicator>>> results(joins.size());
-  {
-    // Joins wait for each other, so each gets a thread, and none begins unless all can.
-    absl::Status started;
-    absl::Notification go;
-    std::vector<Thread> threads;
-    for (size_t i = 1; i < joins.size() && started.ok(); ++i) {
-      absl::StatusOr<Thread> thread = Thread::Start("rccl-init", [&, i] {
-        go.WaitForNotification();
-        if (started.ok()) results[i] = Communicator::Join(joins[i].request);
-      });
-      started = thread.status();
-      if (started.ok()) threads.push_back(*std::move(thread));
-    }
-    go.Notify();
-    RETURN_IF_ERROR(started);
-    results[0] = Communicator::Join(joins[0].request);
-  }
-  // The cause is more use than another rank's report that its peer failed.
-  absl::Status failure;
-  for (const auto& result : results) {
-    if (failure.ok() || (absl::IsUnavailable(failure) && !result.ok())) failure = result.status();
-  }
-  RETURN_IF_ERROR(failure);
-  for (size_t i = 0; i < joins.size(); ++i) {
-    RETURN_IF_ERROR(std::move(joins[i].deliver)(*std::move(results[i])));
-  }
-  return absl::OkStatus();
+absl::Status Group::RunShares() {
+  for (Share& share : shares_) RETURN_IF_ERROR(share.Seal());
+  const auto on_cpu = [](const Share& share) { return share.engine().cpu() != nullptr; };
+  // Ranks that group the same communicators launch them in the same order, however they listed
+  // them.
+  std::ranges::sort(shares_, {}, [&](const Share& share) {
+    return std::tuple(on_cpu(share), share.communicator->id(), share.communicator->rank());
+  });
+  const auto first_on_cpu = std::ranges::find_if(shares_, on_cpu);
+  RETURN_IF_ERROR(LaunchOnGpus({shares_.begin(), first_on_cpu}));
+  if (first_on_cpu == shares_.end()) return absl::OkStatus();
+  return RunOnCpu({std::make_move_iterator(first_on_cpu), std::make_move_iterator(shares_.end())},
+                  host_streams_);
 }
 
 }  // namespace rccl

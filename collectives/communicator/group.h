@@ -2,49 +2,56 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
-#include "absl/status/status.h"
-#include "collectives/communicator/batch.h"
+#include "absl/status/statusor.h"
 #include "collectives/communicator/communicator.h"
+#include "collectives/communicator/making.h"
+#include "collectives/communicator/share.h"
+#include "collectives/cpu/host_stream.h"
 
 namespace rccl {
 
 // One thread's. Outside a group, work runs at once. Inside, it waits for the outermost End.
 class Group {
  public:
-  // Takes the finished communicator, on the group's thread.
-  using Delivery = absl::AnyInvocable<absl::Status(std::unique_ptr<Communicator>) &&>;
+  using Action = absl::AnyInvocable<absl::StatusOr<Completion>() &&>;
 
   void Start() { ++depth_; }
   // After a failure the outermost End drops the group's work and returns that failure.
-  absl::Status End();
+  absl::StatusOr<Completion> End();
   // Records that a call has failed. No effect outside a group.
   void Fail(const absl::Status& cause) {
     if (depth_ > 0) failure_.Update(cause);
   }
 
-  absl::Status Submit(const std::shared_ptr<Communicator>& communicator, const Call& call);
-  absl::Status Join(JoinRequest request, Delivery deliver);
-  // Runs `action` after the calls that the group holds, even if it drops them; at once if none.
-  absl::Status AfterCalls(absl::AnyInvocable<absl::Status() &&> action);
+  // `stream` is the call's, if that is a host stream.
+  absl::Status Submit(const std::shared_ptr<Communicator>& communicator, const Call& call,
+                      std::shared_ptr<HostStream> stream);
+  absl::StatusOr<Completion> Make(Making making);
+  // Runs `action` at the outermost End, after the calls, even if the group drops them. If it holds
+  // no call that is at once, but what is in progress is reported only at the End.
+  absl::StatusOr<Completion> AfterCalls(Action action);
 
-  bool has_joins() const { return !joins_.empty(); }
+  bool has_makings() const { return !makings_.empty(); }
+  bool Makes(const Communicator& communicator) const;
 
  private:
-  struct QueuedJoin {
-    JoinRequest request;
-    Delivery deliver;
-  };
-
-  static absl::Status JoinAll(std::vector<QueuedJoin> joins);
+  absl::Status Admit(bool blocking);
+  absl::Status Add(const std::shared_ptr<Communicator>& communicator, const Call& call,
+                   std::shared_ptr<HostStream> stream);
+  absl::Status RunShares();
 
   int depth_ = 0;
   absl::Status failure_;
-  std::vector<QueuedCall> calls_;
-  std::vector<QueuedJoin> joins_;
-  std::vector<absl::AnyInvocable<absl::Status() &&>> after_calls_;
+  std::optional<bool> blocking_;
+  bool in_progress_ = false;
+  std::vector<Share> shares_;
+  std::vector<std::shared_ptr<HostStream>> host_streams_;
+  std::vector<Making> makings_;
+  std::vector<Action> after_calls_;
 };
 
 }  // namespace rccl

@@ -1,4 +1,4 @@
-// Everything that decides what kind of communicator a rank makes.
+// Everything that decides what kind of communicator a rank makes, but for who is in it.
 #pragma once
 
 #include <optional>
@@ -12,22 +12,18 @@ namespace rccl {
 
 // The parts of an ncclConfig_t that have an effect.
 struct CommunicatorConfig {
+  bool blocking = true;
   std::optional<int> min_ctas;
   std::optional<int> max_ctas;
 };
 
 struct JoinRequest {
-  // Reads the settings, and binds `device`, or else the calling thread's current one. The id and
-  // the rank are left to the caller.
+  // Reads the settings, and binds `device`, or else the calling thread's current one.
   static absl::StatusOr<JoinRequest> ForDevice(std::optional<int> device);
 
   Settings settings;
   gpu::Driver* driver = nullptr;  // Null for the CPU.
   int device = 0;
-
-  UniqueId id = {};
-  int rank = 0;
-  int size = 1;
   CommunicatorConfig config;
 };
 

@@ -25,10 +25,11 @@ CpuExecutor::CpuExecutor(std::unique_ptr<Wiring> wiring, Health& health)
       self_(wiring_->self()),
       crowded_(std::ssize(wiring_->neighbours()) > get_nprocs()),
       scheduler_(wiring_->placement, wiring_->tree, wiring_->rank, wiring_->geometry.capacity),
-      plan_(scheduler_.plan()) {}
+      plan_(scheduler_.plan()),
+      couriers_(*wiring_, health, flows_) {}
 
 std::optional<Doorbell> CpuExecutor::doorbell() const {
-  if (wiring_->pump != nullptr || neighbour_count_ == 1) return std::nullopt;
+  if (!wiring_->pumps.empty() || neighbour_count_ == 1) return std::nullopt;
   return Doorbell(wiring_->arena.Notice(static_cast<int>(self_)));
 }
 
@@ -37,6 +38,7 @@ absl::Status CpuExecutor::Start(const Call& call) {
   ++sequence_;
   input_ = call.input;
   output_ = call.output;
+  bias_ = call.bias;
   signature_ = Signature::Of(call);
   if (Reduces(call.collective)) {
     arithmetic_ = Arithmetic::Of(call, wiring_->placement.rank_count());
@@ -48,6 +50,8 @@ absl::Status CpuExecutor::Start(const Call& call) {
   BeginRound();
   return absl::OkStatus();
 }
+
+void CpuExecutor::Start(const Bundle& bundle) { couriers_.Start(bundle); }
 
 absl::Status CpuExecutor::Run(const Call& call) {
   RETURN_IF_ERROR(Start(call));
@@ -63,12 +67,23 @@ absl::StatusOr<CpuExecutor::Progress> CpuExecutor::Advance() {
   Progress progress = Progress::kStalled;
   for (;;) {
     if (health_.failure().cancelled()) return health_.failure().cause();
-    if (wiring_->pump != nullptr) {
-      const absl::StatusOr<NetPump::Activity> activity = wiring_->pump->Poll();
+    if (!wiring_->pumps.empty()) {
+      const absl::StatusOr<NetPump::Activity> activity = wiring_->Pump();
       if (!activity.ok()) return health_.Fail(activity.status());
       if (*activity == NetPump::Activity::kProgressed) progress = Progress::kMoved;
     }
-    if (round_ == rounds_) return SendsDrained() ? Progress::kDone : progress;
+    if (!couriers_.done()) {
+      ASSIGN_OR_RETURN(const bool moved, couriers_.Step());
+      if (couriers_.done()) return Progress::kDone;
+      if (!moved) return progress;
+      progress = Progress::kMoved;
+      continue;
+    }
+    if (round_ == rounds_) {
+      if (!SendsDrained()) return progress;
+      if (bias_ != nullptr) AddBias();
+      return Progress::kDone;
+    }
 
     for (; next_flow_ < 2U * plan_.link_count; ++next_flow_) {
       const uint32_t link = next_flow_ / 2;
@@ -203,6 +218,11 @@ void CpuExecutor::Signal() {
     if (receives.active) Release(RegionLayout::Credit(out, 0), ++receives.messages);
     if (!IsRemote(link)) Doorbell(wiring_->arena.Notice(static_cast<int>(link))).Ring();
   }
+}
+
+void CpuExecutor::AddBias() const {
+  const std::byte* const sources[] = {output_, bias_};
+  FoldOnCpu(arithmetic_.BiasFold(), sources, nullptr, {&output_, 1}, signature_.size_bytes);
 }
 
 // Once the call is over nobody polls the pump, and the next call may give a port another peer.

@@ -1,4 +1,4 @@
-// Runs plans on host buffers, on the caller's thread.
+// Runs plans and bundles on host buffers, on the caller's thread.
 #pragma once
 
 #include <cstdint>
@@ -9,14 +9,16 @@
 #include "collectives/call/arithmetic.h"
 #include "collectives/call/health.h"
 #include "collectives/call/signature.h"
+#include "collectives/cpu/cpu_couriers.h"
+#include "collectives/cpu/flow_state.h"
 #include "collectives/schedule/schedule.h"
 #include "collectives/wiring/wiring.h"
 #include "transport/peer/doorbell.h"
 
 namespace rccl {
 
-// Resumable, so that one thread can drive several ranks. For one thread at a time. A call allocates
-// nothing and, within a host, makes no system call unless somebody sleeps.
+// Resumable, so that one thread can drive several ranks. For one thread at a time. A collective
+// allocates nothing and, within a host, makes no system call unless somebody sleeps.
 class CpuExecutor {
  public:
   enum class Progress : uint8_t { kStalled, kMoved, kDone };
@@ -24,25 +26,22 @@ class CpuExecutor {
   // `health` must outlive the last call.
   CpuExecutor(std::unique_ptr<Wiring> wiring, Health& health);
 
-  // Begins a call that is not empty. The one before it must be done, or have failed.
+  // Begins a collective that is not empty. The one before it must be done, or have failed.
   absl::Status Start(const Call& call);
+  // The same for sends and receives. `bundle` must stay until it is done.
+  void Start(const Bundle& bundle);
   // Does all that needs no waiting. An error is the communicator's failure.
   absl::StatusOr<Progress> Advance();
   // Start, and Advance until done.
   absl::Status Run(const Call& call);
 
+  const Wiring& wiring() const { return *wiring_; }
   // Whether this host has more ranks than processors, so that spinning only delays the peer.
   bool crowded() const { return crowded_; }
   // Rung when a neighbour has something for this rank. Nothing if others might, too.
   std::optional<Doorbell> doorbell() const;
 
  private:
-  struct FlowState {
-    uint64_t messages = 0;
-    uint64_t credit = 0;  // Of sends: no more than the peer has really given.
-    bool active = false;  // In this round.
-  };
-
   bool IsRemote(uint32_t link) const { return link >= neighbour_count_; }
   Signature SignatureOf(uint32_t link, Direction direction) const {
     return {plan_.links[link].flows[direction].signed_bytes, signature_.kind};
@@ -57,6 +56,7 @@ class CpuExecutor {
   void RunMove(const Move& move);
   void Signal();
   bool SendsDrained();
+  void AddBias() const;
 
   const std::unique_ptr<Wiring> wiring_;
   Health& health_;
@@ -68,11 +68,13 @@ class CpuExecutor {
   const Plan& plan_;
 
   uint64_t sequence_ = 0;
-  FlowState flows_[kMaxLinks][2];
+  FlowStates flows_;
+  CpuCouriers couriers_;
 
   // The running call.
   const std::byte* input_ = nullptr;
   std::byte* output_ = nullptr;
+  const std::byte* bias_ = nullptr;
   Signature signature_;
   Arithmetic arithmetic_;
   uint64_t weights_[kMaxFoldSources] = {};

@@ -9,6 +9,7 @@
 #include <cstdint>
 
 #include "collectives/gpu/device_access.h"
+#include "collectives/gpu/device_status.h"
 #include "collectives/gpu/kernel_arguments.h"
 
 namespace rccl {
@@ -17,10 +18,13 @@ namespace rccl {
 class DeviceCall {
  public:
   DEVICE_FUNCTION explicit DeviceCall(const CallArguments& call)
+      // Relaxed: launches are ordered, and a store by this very call changes no answer.
+      : DeviceCall(call, device::LoadRelaxed(&call.state->abandoned)) {}
+
+  DEVICE_FUNCTION DeviceCall(const CallArguments& call, uint64_t abandoned)
       : call_(call),
         earlier_calls_(device::Load(&call.state->sequence[device::BlockIndex()])),
-        // Relaxed: launches are ordered, and a store by this very kernel changes no answer.
-        abandoned_(device::LoadRelaxed(&call.state->abandoned)) {}
+        abandoned_(abandoned) {}
 
   DEVICE_FUNCTION uint64_t sequence() const { return earlier_calls_ + 1; }
 
@@ -57,13 +61,9 @@ class DeviceCall {
                {});
         return false;
       }
-      // The status page is across the host's bus.
-      if (spins % 1024 == 256) {
-        if (device::LoadRelaxed(&call_.status->stop) != 0) {
-          Abandon();
-          return false;
-        }
-        departed = device::LoadAcquire(&call_.status->departed);
+      if (TimeToLook(spins) && !LookAtStatus(call_.status, spins, departed)) {
+        Abandon();
+        return false;
       }
       device::Pause();
     }
@@ -120,22 +120,9 @@ class DeviceCall {
     device::StoreRelease(RegionLayout::Greeting(port.out, sequence()), ~tag());
   }
 
-  // Tells the host, and holds the stream so that no later kernel consumes half a result.
   DEVICE_FUNCTION void Report(uint32_t link, KernelReport::Kind kind, int peer, Signature own,
                               Signature theirs) const {
-    KernelReport& report = call_.status->reports[link];
-    // Relaxed: threads that race here store the same values, and `kind` publishes them.
-    device::StoreRelaxed(&report.peer, peer);
-    device::StoreRelaxed(&report.sequence, sequence());
-    device::StoreRelaxed(&report.own.size_bytes, own.size_bytes);
-    device::StoreRelaxed(&report.own.kind, own.kind);
-    if (kind == KernelReport::kMismatch) {
-      device::StoreRelaxed(&report.theirs.size_bytes, theirs.size_bytes);
-      device::StoreRelaxed(&report.theirs.kind, theirs.kind);
-    }
-    device::StoreRelease(&report.kind, kind);
-    device::StoreRelease(&call_.status->reported, 1);
-    while (device::LoadRelaxed(&call_.status->stop) == 0) device::Pause();
+    ReportAndHold(call_.status, link, {kind, static_cast<uint64_t>(peer), sequence(), own, theirs});
     Abandon();
   }
 

@@ -216,4 +216,21 @@ class Tile {
   const uint32_t end_;
 };
 
+// The block's waves take the tiles of all transfers in turn.
+template <typename Job>
+DEVICE_FUNCTION void ForEachTile(const Transfer* transfers, uint32_t count, const Job& job) {
+  const uint32_t waves = device::BlockSize() / device::WaveSize();
+  uint32_t tile = device::ThreadIndex() / device::WaveSize();
+#pragma unroll 1
+  for (uint32_t i = 0; i < count; ++i) {
+    const uint32_t tiles = transfers[i].tiles;
+#pragma unroll 1
+    for (; tile < tiles; tile += waves) {
+      // Pinned, or all that one tile needs would stay in registers for the next.
+      job(transfers[device::Pinned(i)], tile);
+    }
+    tile -= tiles;
+  }
+}
+
 }  // namespace rccl

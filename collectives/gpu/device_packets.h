@@ -210,14 +210,13 @@ class PacketWorker {
 // Block 0's last threads exchange the greetings, beside the data's trip. Unless the block is full
 // they do nothing else.
 template <int kRanks>
-DEVICE_FUNCTION void RunPackets(const PacketArguments& arguments) {
-  if (arguments.call.state == nullptr) return;
-  const DeviceCall call(arguments.call);
+DEVICE_FUNCTION void RunPackets(const PacketArguments& arguments, const DeviceCall& call,
+                                uint32_t blocks) {
   const uint32_t thread = device::ThreadIndex();
   const uint32_t workers = arguments.workers;
   PacketWorker<kRanks> worker(
       arguments, call, thread < workers ? device::BlockIndex() * workers + thread : UINT32_MAX,
-      device::BlockCount() * workers);
+      blocks * workers);
   worker.SendAll();
   if (call.cancelled()) return;
   if (const uint32_t peer = device::BlockSize() - 1 - thread;
@@ -231,6 +230,12 @@ DEVICE_FUNCTION void RunPackets(const PacketArguments& arguments) {
   worker.ReceiveAll();
   device::Barrier();
   call.Count();
+}
+
+template <int kRanks>
+DEVICE_FUNCTION void RunPackets(const PacketArguments& arguments) {
+  if (arguments.call.state == nullptr) return;
+  RunPackets<kRanks>(arguments, DeviceCall(arguments.call), device::BlockCount());
 }
 
 }  // namespace rccl

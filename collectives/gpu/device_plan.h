@@ -32,12 +32,13 @@ struct LaneState {
 // signal or wait on one flow, or find one address, side by side.
 class LaneRunner {
  public:
-  DEVICE_FUNCTION LaneRunner(const PlanArguments& arguments, LaneState& shared)
+  DEVICE_FUNCTION LaneRunner(const PlanArguments& arguments, const DeviceCall& call,
+                             LaneState& shared)
       : arguments_(arguments),
         outline_(arguments.outline),
         layout_(arguments.call.layout),
         shared_(shared),
-        call_(arguments.call) {}
+        call_(call) {}
 
   DEVICE_FUNCTION void Run() const {
     Load();
@@ -55,7 +56,9 @@ class LaneRunner {
       AwaitMessages(round);
       device::Barrier();
       if (shared_.failed) return;
-      RunMoves();
+      ForEachTile(shared_.transfers, outline_.move_count,
+                  [&](const Transfer& transfer, uint32_t index)
+                      __attribute__((always_inline)) { RunTile(transfer, index); });
       device::Barrier();
     }
     Finish(rounds);
@@ -109,7 +112,7 @@ class LaneRunner {
               [&](uint32_t i) { shared_.plan[i] = arguments_.words[i]; });
     } else {
       ForEach(arguments_.word_count, kAddresses,
-              [&](uint32_t i) { shared_.plan[i] = device::Load(state.long_plan + i); });
+              [&](uint32_t i) { shared_.plan[i] = device::Load(state.long_arguments + i); });
     }
     ForEach(kMaxFoldSources, kSignals, [&](uint32_t i) {
       const Arithmetic& arithmetic = arguments_.call.arithmetic;
@@ -264,22 +267,6 @@ class LaneRunner {
     return MakeTransfer(move, arguments_.call.arithmetic, size_bytes, skew % 16);
   }
 
-  // The waves take the tiles of all moves in turn.
-  DEVICE_FUNCTION void RunMoves() const {
-    const uint32_t waves = device::BlockSize() / device::WaveSize();
-    uint32_t tile = device::ThreadIndex() / device::WaveSize();
-#pragma unroll 1
-    for (uint32_t i = 0; i < outline_.move_count; ++i) {
-      const uint32_t tiles = shared_.transfers[i].tiles;
-#pragma unroll 1
-      for (; tile < tiles; tile += waves) {
-        // Pinned, or all that one tile needs would stay in registers for the next.
-        RunTile(shared_.transfers[device::Pinned(i)], tile);
-      }
-      tile -= tiles;
-    }
-  }
-
   DEVICE_FUNCTION void RunTile(const Transfer& transfer, uint32_t index) const {
     Tile tile(transfer, shared_.addresses, index);
     if ((transfer.flags & Move::kFolds) == 0) return tile.Copy();
@@ -292,7 +279,7 @@ class LaneRunner {
   const PlanOutline& outline_;
   const RegionLayout& layout_;
   LaneState& shared_;
-  const DeviceCall call_;
+  const DeviceCall& call_;
 };
 
 }  // namespace rccl

@@ -1,35 +1,18 @@
 #include "collectives/gpu/gpu_executor.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 
 #include "absl/time/clock.h"
 #include "base/gpu/scopes.h"
+#include "base/sizes.h"
 #include "base/status.h"
-#include "collectives/gpu/packet_choice.h"
 
 namespace rccl {
 namespace {
 
-constexpr int kMaxBlockThreads = 1024;  // What the kernels are compiled for.
-
-template <typename T>
-std::span<const std::byte> BytesOf(const T& value) {
-  return std::as_bytes(std::span(&value, 1));
-}
-
-uint32_t PackedWords(const Plan& plan) {
-  return (plan.link_count * sizeof(Link) + plan.move_count * sizeof(Move) +
-          plan.operand_count * sizeof(Operand)) /
-         4;
-}
-
-void Pack(const Plan& plan, uint32_t* words) {
-  void* end = mempcpy(words, plan.links, plan.link_count * sizeof(Link));
-  end = mempcpy(end, plan.moves, plan.move_count * sizeof(Move));
-  std::memcpy(end, plan.operands, plan.operand_count * sizeof(Operand));
-}
+// What a wave copies at once: see MakeTransfer.
+constexpr uint64_t kTileBytesPerThread = 128;
 
 }  // namespace
 
@@ -40,6 +23,8 @@ absl::StatusOr<std::unique_ptr<GpuExecutor>> GpuExecutor::Create(
                                                 Lifetime::kPersistent));
   RETURN_IF_ERROR(device.Write(state.data() + offsetof(KernelState, ports),
                                std::as_bytes(std::span(wiring->ports))));
+  RETURN_IF_ERROR(device.Write(state.data() + offsetof(KernelState, mail_ports),
+                               std::as_bytes(std::span(wiring->mail_ports))));
   ASSIGN_OR_RETURN(Block status,
                    ledger.Allocate(sizeof(StatusPage), MemoryKind::kHost, Lifetime::kPersistent));
   ASSIGN_OR_RETURN(auto latest, gpu::OwnedEvent::Create(device.driver(), device.context()));
@@ -54,15 +39,13 @@ GpuExecutor::GpuExecutor(std::shared_ptr<const LoadedKernels> kernels,
                          gpu::OwnedEvent latest, gpu::OwnedEvent chain)
     : kernels_(std::move(kernels)),
       driver_(device().driver()),
-      block_threads_(static_cast<int>(std::bit_floor<unsigned>(
-          std::min(device().properties().max_block_threads, kMaxBlockThreads)))),
       wiring_(std::move(wiring)),
       state_(std::move(state)),
       status_(std::move(status)),
       monitor_(*reinterpret_cast<StatusPage*>(status_.host_data()), wiring_->neighbours()),
       chain_(std::move(chain)),
       order_(driver_, std::move(latest)),
-      scheduler_(wiring_->placement, wiring_->tree, wiring_->rank, wiring_->geometry.capacity) {}
+      encoder_(*kernels_, *wiring_, this->state(), this->status()) {}
 
 GpuExecutor::~GpuExecutor() {
   monitor_.StopKernels();
@@ -84,78 +67,94 @@ absl::Status GpuExecutor::Chain(gpu::Stream stream, gpu::Stream waiter) {
   return driver_.WaitEvent(waiter, chain_.get());
 }
 
-CallArguments GpuExecutor::ArgumentsOf(const Call& call) const {
-  return {.state = reinterpret_cast<KernelState*>(state_.data()),
-          .status = reinterpret_cast<StatusPage*>(status_.data()),
-          .input = call.input,
-          .output = call.output,
-          .signature = Signature::Of(call),
-          .arithmetic = Arithmetic::Of(call, wiring_->placement.rank_count()),
-          .layout = wiring_->geometry.layout,
-          .packet_period = wiring_->geometry.packet_period,
-          .neighbour_count = static_cast<uint32_t>(wiring_->neighbours().size()),
-          .self = static_cast<uint32_t>(wiring_->self())};
+absl::Status GpuExecutor::Launch(const Call& call, gpu::Stream stream) {
+  std::span calls(&call, 1);
+  return LaunchSome(calls, stream);
 }
 
-absl::Status GpuExecutor::Launch(const Call& call, gpu::Stream stream) {
+absl::Status GpuExecutor::LaunchSome(std::span<const Call>& calls, gpu::Stream stream) {
   const absl::MutexLock lock(&mutex_);
   const gpu::ContextScope scope(driver_, device().context());
   RETURN_IF_ERROR(scope.status());
-  const int ranks = wiring_->placement.rank_count();
-  const std::optional<PacketLaunch> packets =
-      ChoosePackets(call, wiring_->rank, ranks, wiring_->geometry.layout);
-  if (!packets) {
-    RETURN_IF_ERROR(scheduler_.Make(call));
-    if (ranks == 1 && scheduler_.plan().move_count == 0) return absl::OkStatus();
+  const std::span<const Call> all = calls;
+  ASSIGN_OR_RETURN(const KernelLaunch launch, encoder_.Encode(calls));
+  const Call& last = all[all.size() - calls.size() - 1];
+  const bool has_work = launch.kernel != nullptr || last.bias != nullptr;
+  if (has_work) RETURN_IF_ERROR(order_.Before(stream));
+  if (void* event = all.front().launch_event) {
+    RETURN_IF_ERROR(driver_.Record(static_cast<gpu::Event>(event), stream));
   }
+  if (launch.kernel != nullptr) {
+    RETURN_IF_ERROR(SendAhead(launch.long_arguments, 0, stream));
+    RETURN_IF_ERROR(
+        driver_.Launch(launch.kernel, launch.blocks, launch.threads, launch.arguments, stream));
+  }
+  if (last.bias != nullptr) RETURN_IF_ERROR(AddBias(last, stream));
+  return has_work ? order_.After(stream) : absl::OkStatus();
+}
 
-  RETURN_IF_ERROR(order_.Before(stream));
-  if (packets) {
-    // Whole waves, and if there is room one more for the greetings.
-    const int wave = device().properties().wave_size;
-    const int workers =
-        std::min(block_threads_, (static_cast<int>(packets->workers) + wave - 1) / wave * wave);
-    const int threads = std::min(block_threads_, workers + wave);
-    PacketArguments arguments{.call = ArgumentsOf(call),
-                              .exchange = packets->exchange,
-                              .workers = static_cast<uint32_t>(workers),
-                              .ports = {}};
-    // The kernel computes addresses from every port, even those that it does not use.
-    const Port any = wiring_->ports[wiring_->self() == 0 ? 1 : 0];
-    for (int rank = 0; rank < kMaxPacketRanks; ++rank) {
-      arguments.ports[rank] = rank < ranks && rank != wiring_->self() ? wiring_->ports[rank] : any;
-    }
-    RETURN_IF_ERROR(driver_.Launch(kernels_->PacketsFor(ranks), static_cast<int>(packets->blocks),
-                                   threads, BytesOf(arguments), stream));
-  } else {
-    RETURN_IF_ERROR(LaunchPlan(call, stream));
+absl::Status GpuExecutor::Launch(const Bundle& bundle, gpu::Stream stream) {
+  const std::span queues = std::as_bytes(std::span(bundle.queues));
+  const std::span messages = std::as_bytes(std::span(bundle.messages));
+  MessageArguments arguments{
+      .state = state(),
+      .status = status(),
+      .layouts = wiring_->mail_layouts(),
+      .queue_count = static_cast<uint32_t>(bundle.queues.size()),
+      .word_count = static_cast<uint32_t>((queues.size() + messages.size()) / 8),
+      .words = {}};
+  // A wave for each tile that may be ready at once.
+  const uint64_t wave = device().properties().wave_size;
+  uint64_t waves = 0;
+  bool borrows = false;
+  for (const Queue& queue : bundle.queues) {
+    const uint64_t largest =
+        std::ranges::max(std::span(bundle.messages).subspan(queue.first, queue.count), {},
+                         &Message::size_bytes)
+            .size_bytes;
+    waves += std::max<uint64_t>(DivideUp(largest, kTileBytesPerThread * wave), 1);
+    borrows |= Courier::Borrows(arguments.layouts, queue.reach, largest);
   }
+  const auto threads = static_cast<int>(std::min<uint64_t>(waves * wave, kernels_->block_threads));
+  const auto blocks = static_cast<int>(borrows ? arguments.layouts.slots.lanes : 1);
+
+  const absl::MutexLock lock(&mutex_);
+  const gpu::ContextScope scope(driver_, device().context());
+  RETURN_IF_ERROR(scope.status());
+  RETURN_IF_ERROR(order_.Before(stream));
+  if (arguments.word_count <= MessageArguments::kInlineWords) {
+    std::memcpy(mempcpy(arguments.words, queues.data(), queues.size()), messages.data(),
+                messages.size());
+  } else {
+    RETURN_IF_ERROR(SendAhead(queues, 0, stream));
+    RETURN_IF_ERROR(SendAhead(messages, queues.size(), stream));
+  }
+  RETURN_IF_ERROR(driver_.Launch(kernels_->messages, blocks, threads, BytesOf(arguments), stream));
   return order_.After(stream);
 }
 
-absl::Status GpuExecutor::LaunchPlan(const Call& call, gpu::Stream stream) {
-  const Plan& plan = scheduler_.plan();
-  PlanArguments arguments{.call = ArgumentsOf(call),
-                          .scalar = call.scalar,
-                          .outline = static_cast<const PlanOutline&>(plan),
-                          .word_count = PackedWords(plan),
-                          .words = {}};
-  if (arguments.word_count <= PlanArguments::kInlineWords) {
-    Pack(plan, arguments.words);
-  } else {
-    uint32_t words[kMaxPlanWords];
-    Pack(plan, words);
-    auto* to = reinterpret_cast<uint32_t*>(state_.data() + offsetof(KernelState, long_plan));
-    for (uint32_t done = 0; done < arguments.word_count; done += PlanPiece::kWords) {
-      PlanPiece piece{.to = to + done,
-                      .word_count = std::min(arguments.word_count - done, PlanPiece::kWords),
-                      .words = {}};
-      std::copy_n(words + done, piece.word_count, piece.words);
-      RETURN_IF_ERROR(
-          driver_.Launch(kernels_->plan_piece, 1, block_threads_, BytesOf(piece), stream));
-    }
+absl::Status GpuExecutor::SendAhead(std::span<const std::byte> bytes, size_t offset,
+                                    gpu::Stream stream) const {
+  std::byte* to = state_.data() + offsetof(KernelState, long_arguments) + offset;
+  for (size_t done = 0; done < bytes.size(); done += sizeof(ArgumentPiece::words)) {
+    const size_t size_bytes = std::min(bytes.size() - done, sizeof(ArgumentPiece::words));
+    ArgumentPiece piece{.to = reinterpret_cast<uint32_t*>(to + done),
+                        .word_count = static_cast<uint32_t>(size_bytes / 4),
+                        .words = {}};
+    std::memcpy(piece.words, bytes.data() + done, size_bytes);
+    RETURN_IF_ERROR(driver_.Launch(kernels_->argument_piece, 1, kernels_->block_threads,
+                                   BytesOf(piece), stream));
   }
-  return driver_.Launch(kernels_->plan, static_cast<int>(plan.busy_lanes()), block_threads_,
+  return absl::OkStatus();
+}
+
+absl::Status GpuExecutor::AddBias(const Call& call, gpu::Stream stream) const {
+  const BiasArguments arguments{call.output, call.bias, call.size_bytes(),
+                                Arithmetic::Of(call, 1).BiasFold()};
+  const uint64_t blocks =
+      std::min<uint64_t>(DivideUp(call.size_bytes(), uint64_t{8} * kernels_->block_threads),
+                         wiring_->geometry.layout.lanes);
+  return driver_.Launch(kernels_->bias, static_cast<int>(blocks), kernels_->block_threads,
                         BytesOf(arguments), stream);
 }
 

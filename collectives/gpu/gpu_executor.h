@@ -2,15 +2,17 @@
 #pragma once
 
 #include <memory>
+#include <span>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "collectives/gpu/call_encoder.h"
 #include "collectives/gpu/kernel_arguments.h"
 #include "collectives/gpu/kernel_monitor.h"
 #include "collectives/gpu/launch_order.h"
 #include "collectives/gpu/loaded_kernels.h"
-#include "collectives/schedule/schedule.h"
+#include "collectives/messages/bundle.h"
 #include "collectives/wiring/wiring.h"
 
 namespace rccl {
@@ -27,10 +29,14 @@ class GpuExecutor {
 
   gpu::GpuDevice& device() const { return *kernels_->device; }
   const KernelMonitor& monitor() const { return monitor_; }
-  NetPump* pump() const { return wiring_->pump.get(); }
+  const Wiring& wiring() const { return *wiring_; }
 
-  // For a call that is not empty.
+  // For a collective that is not empty.
   absl::Status Launch(const Call& call, gpu::Stream stream);
+  // Launches as many of them as can share a kernel, and drops those from `calls`.
+  absl::Status LaunchSome(std::span<const Call>& calls, gpu::Stream stream);
+  // For a bundle that is not empty.
+  absl::Status Launch(const Bundle& bundle, gpu::Stream stream);
   // Makes later work on `waiter` wait for what is on `stream` now.
   absl::Status Chain(gpu::Stream stream, gpu::Stream waiter);
   // Whether every launch and replay so far has finished.
@@ -40,13 +46,13 @@ class GpuExecutor {
   GpuExecutor(std::shared_ptr<const LoadedKernels> kernels, std::unique_ptr<Wiring> wiring,
               Block state, Block status, gpu::OwnedEvent latest, gpu::OwnedEvent chain);
 
-  CallArguments ArgumentsOf(const Call& call) const;
-  absl::Status LaunchPlan(const Call& call, gpu::Stream stream)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  KernelState* state() const { return reinterpret_cast<KernelState*>(state_.data()); }
+  StatusPage* status() const { return reinterpret_cast<StatusPage*>(status_.data()); }
+  absl::Status SendAhead(std::span<const std::byte> bytes, size_t offset, gpu::Stream stream) const;
+  absl::Status AddBias(const Call& call, gpu::Stream stream) const;
 
   const std::shared_ptr<const LoadedKernels> kernels_;
   gpu::Driver& driver_;
-  const int block_threads_;
   const std::unique_ptr<Wiring> wiring_;
   const Block state_;   // A KernelState.
   const Block status_;  // A StatusPage.
@@ -55,7 +61,7 @@ class GpuExecutor {
 
   absl::Mutex mutex_;
   LaunchOrder order_;  // Under the mutex, but for Idle.
-  Scheduler scheduler_ ABSL_GUARDED_BY(mutex_);
+  CallEncoder encoder_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace rccl

@@ -6,6 +6,7 @@
 
 #include "collectives/call/arithmetic.h"
 #include "collectives/call/signature.h"
+#include "collectives/messages/courier.h"
 #include "collectives/schedule/plan.h"
 #include "transport/peer/region.h"
 
@@ -17,21 +18,31 @@ inline constexpr int kMaxPacketRanks = 8;
 // A plan's links, moves and operands, packed in that order.
 inline constexpr uint32_t kMaxPlanWords = (sizeof(Plan) - sizeof(PlanOutline) + 3) / 4;
 
+// A bundle's queues and messages, packed in that order.
+inline constexpr uint32_t kMaxBundleWords =
+    (kMaxQueues * sizeof(Queue) + kMaxMessages * sizeof(Message)) / 4;
+static_assert(kMaxBundleWords >= kMaxPlanWords);
+
 // A communicator's device memory that no peer sees. Counters live here and not on the host, so that
 // replays of graphs and eager calls mix freely. Launches are ordered, so plain accesses suffice.
 struct KernelState {
   // The number of calls so far. Each block has a copy, since no block could know when all the
   // others have read a single one.
   uint64_t sequence[kMaxLanes];
-  // Not 0: the call in which a kernel gave up. Later kernels would send what it left unfinished,
-  // under flags that a late peer would believe, so they do nothing.
+  // The latest call that each block of a kernel with several has finished.
+  uint64_t finished[kMaxLanes];
+  // Not 0: the call in which a kernel gave up, or all ones if that was no collective. Later kernels
+  // would send what it left unfinished, under flags that a late peer would believe, so they do
+  // nothing.
   uint64_t abandoned;
   uint64_t messages[kMaxLanes][kMaxLinks][2];  // So far, by Direction.
   Port ports[kMaxLinks];
-  uint32_t long_plan[kMaxPlanWords];
+  uint64_t mail[kMaxLinks][2];  // Couriers' so far.
+  Port mail_ports[kMaxLinks];
+  uint32_t long_arguments[kMaxBundleWords];
 };
 
-// Why a kernel stopped on one link. It then holds its stream until `StatusPage::stop`.
+// Why a kernel stopped on one link. It then holds its stream until it is told to stop.
 struct KernelReport {
   enum Kind : uint64_t { kNone, kMismatch, kDeparted };
   uint64_t kind;  // Stored last, with release.
@@ -43,7 +54,11 @@ struct KernelReport {
 
 // Host memory that kernels look at while they wait.
 struct StatusPage {
-  uint64_t stop;      // Not 0: end every wait.
+  enum Order : uint64_t { kRun, kTellOfWaits, kStop };
+
+  uint64_t order;
+  // Under kTellOfWaits, a wait sets the first as it begins to last, and the second as it goes on.
+  uint64_t waits[2];
   uint64_t departed;  // A bit for each neighbour.
   uint64_t reported;  // Not 0 once there is a report.
   KernelReport reports[kMaxLinks];
@@ -89,7 +104,8 @@ struct PacketArguments {
 };
 
 // A plan travels in the launch's arguments, so a captured graph owns it and the host need not know
-// when a kernel has read it. One that does not fit goes ahead in pieces, to KernelState::long_plan.
+// when a kernel has read it. One that does not fit goes ahead in pieces, to
+// KernelState::long_arguments.
 struct PlanArguments {
   static constexpr uint32_t kInlineWords = 320;  // Enough for any plan of 8 ranks on one host.
 
@@ -100,7 +116,41 @@ struct PlanArguments {
   uint32_t words[kInlineWords];
 };
 
-struct PlanPiece {
+// Several calls, one after the other. Each is an Entry, then the start of its arguments.
+struct GroupArguments {
+  static constexpr uint32_t kWords = 490;  // Arguments may have 4 KiB.
+
+  struct Entry {
+    uint32_t word_count;
+    uint16_t blocks;
+    uint16_t is_plan;  // Else PacketArguments, up to their ports.
+  };
+
+  uint32_t word_count;
+  Port ports[kMaxPacketRanks];
+  uint64_t words[kWords];
+};
+
+// A bundle travels as a plan does.
+struct MessageArguments {
+  static constexpr uint32_t kInlineWords = 160;
+
+  KernelState* state;  // Null: do nothing.
+  StatusPage* status;
+  MailLayouts layouts;
+  uint32_t queue_count;
+  uint32_t word_count;
+  uint64_t words[kInlineWords];
+};
+
+struct BiasArguments {
+  std::byte* output;
+  const std::byte* bias;
+  uint64_t size_bytes;
+  Fold fold;
+};
+
+struct ArgumentPiece {
   static constexpr uint32_t kWords = 1000;  // Arguments may have 4 KiB.
 
   uint32_t* to;

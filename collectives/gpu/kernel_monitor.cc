@@ -17,7 +17,12 @@ void KernelMonitor::Poll(Health& health) const {
     // Release: a kernel that sees the bit also sees the last flags that the rank stored.
     std::atomic_ref(page_.departed).fetch_or(uint64_t{1} << i, std::memory_order_release);
   }
-  // Acquire, twice: pairs with DeviceCall::Report.
+  ReadReports(health);
+  if (health.failure().cancelled() && !health.holds_streams()) StopKernels();
+}
+
+void KernelMonitor::ReadReports(Health& health) const {
+  // Acquire, twice: pairs with ReportAndHold.
   if (health.failure().cancelled() ||
       std::atomic_ref(page_.reported).load(std::memory_order_acquire) == 0) {
     return;
@@ -41,7 +46,17 @@ void KernelMonitor::Poll(Health& health) const {
 
 void KernelMonitor::StopKernels() const {
   // Relaxed: it publishes nothing.
-  std::atomic_ref(page_.stop).store(1, std::memory_order_relaxed);
+  std::atomic_ref(page_.order).store(StatusPage::kStop, std::memory_order_relaxed);
+}
+
+void KernelMonitor::WatchWaits() const {
+  uint64_t running = StatusPage::kRun;
+  std::atomic_ref(page_.order).compare_exchange_strong(running, StatusPage::kTellOfWaits);
+}
+
+KernelMonitor::Waits KernelMonitor::TakeWaits() const {
+  const bool continued = std::atomic_ref(page_.waits[1]).exchange(0) != 0;
+  return {.begun = std::atomic_ref(page_.waits[0]).exchange(0) != 0, .continued = continued};
 }
 
 }  // namespace rccl

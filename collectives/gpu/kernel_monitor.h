@@ -14,11 +14,23 @@ class KernelMonitor {
   KernelMonitor(StatusPage& page, std::span<const int> neighbours)
       : page_(page), neighbours_(neighbours) {}
 
+  // Also stops the kernels after a failure that holds no streams.
   void Poll(Health& health) const;
   // Every kernel of the communicator, running or yet to run, ends without waiting for anybody.
   void StopKernels() const;
 
+  // From now on TakeWaits has something to say.
+  void WatchWaits() const;
+  struct Waits {
+    bool begun;
+    bool continued;
+  };
+  // What kernels did about peers since the last call.
+  Waits TakeWaits() const;
+
  private:
+  void ReadReports(Health& health) const;
+
   StatusPage& page_;
   std::span<const int> neighbours_;
 };

@@ -4,6 +4,8 @@
 #include "toolchain/device.h"
 // clang-format on
 
+#include "collectives/gpu/device_group.h"
+#include "collectives/gpu/device_messages.h"
 #include "collectives/gpu/device_packets.h"
 #include "collectives/gpu/device_plan.h"
 #include "collectives/gpu/kernel_arguments.h"
@@ -14,10 +16,37 @@ DEVICE_KERNEL(ncclPackets8, rccl::PacketArguments) { rccl::RunPackets<8>(argumen
 
 DEVICE_KERNEL(ncclPlan, rccl::PlanArguments) {
   DEVICE_SHARED rccl::LaneState shared;
-  if (argument.call.state != nullptr) rccl::LaneRunner(argument, shared).Run();
+  if (argument.call.state == nullptr) return;
+  rccl::LaneRunner(argument, rccl::DeviceCall(argument.call), shared).Run();
 }
 
-DEVICE_KERNEL(ncclPlanPiece, rccl::PlanPiece) {
+DEVICE_KERNEL(ncclGroup, rccl::GroupArguments) {
+  DEVICE_SHARED rccl::GroupState shared;
+  rccl::RunGroup(argument, shared);
+}
+
+DEVICE_KERNEL(ncclSendRecv, rccl::MessageArguments) {
+  DEVICE_SHARED rccl::PostState shared;
+  if (argument.state != nullptr) rccl::PostRunner(argument, shared).Run();
+}
+
+DEVICE_KERNEL(ncclBias, rccl::BiasArguments) {
+  const uint64_t unit = rccl::UnitWeight(argument.fold.type);
+  const uint64_t threads = uint64_t{device::BlockCount()} * device::BlockSize();
+  for (uint64_t at =
+           8 * (uint64_t{device::BlockIndex()} * device::BlockSize() + device::ThreadIndex());
+       at < argument.size_bytes; at += 8 * threads) {
+    const auto valid =
+        static_cast<uint32_t>(argument.size_bytes - at < 8 ? argument.size_bytes - at : 8);
+    const uint64_t words[] = {rccl::LoadWord(argument.output + at, valid),
+                              rccl::LoadWord(argument.bias + at, valid)};
+    rccl::StoreWord(
+        argument.output + at,
+        rccl::FoldAnyWords(argument.fold, words, 2, [&](int /*source*/) { return unit; }), valid);
+  }
+}
+
+DEVICE_KERNEL(ncclArgumentPiece, rccl::ArgumentPiece) {
   for (uint32_t i = device::ThreadIndex(); i < argument.word_count; i += device::BlockSize()) {
     device::Store(argument.to + i, argument.words[i]);
   }

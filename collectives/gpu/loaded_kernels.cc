@@ -1,5 +1,7 @@
 #include "collectives/gpu/loaded_kernels.h"
 
+#include <algorithm>
+#include <bit>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -9,6 +11,11 @@
 #include "collectives/gpu/kernels.h"
 
 namespace rccl {
+namespace {
+
+constexpr int kMaxBlockThreads = 1024;  // What the kernels are compiled for.
+
+}  // namespace
 
 absl::StatusOr<std::shared_ptr<const LoadedKernels>> LoadedKernels::Load(gpu::Driver& driver,
                                                                          int ordinal) {
@@ -23,6 +30,8 @@ absl::StatusOr<std::shared_ptr<const LoadedKernels>> LoadedKernels::Load(gpu::Dr
                                                      loaded->device->properties().architecture));
   }
   loaded->module = *std::move(module);
+  loaded->block_threads = static_cast<int>(std::bit_floor<unsigned>(
+      std::min(loaded->device->properties().max_block_threads, kMaxBlockThreads)));
 
   struct Entry {
     gpu::Kernel* kernel;
@@ -33,7 +42,10 @@ absl::StatusOr<std::shared_ptr<const LoadedKernels>> LoadedKernels::Load(gpu::Dr
                            {&loaded->packets[1], "ncclPackets4", sizeof(PacketArguments)},
                            {&loaded->packets[2], "ncclPackets8", sizeof(PacketArguments)},
                            {&loaded->plan, "ncclPlan", sizeof(PlanArguments)},
-                           {&loaded->plan_piece, "ncclPlanPiece", sizeof(PlanPiece)}};
+                           {&loaded->group, "ncclGroup", sizeof(GroupArguments)},
+                           {&loaded->messages, "ncclSendRecv", sizeof(MessageArguments)},
+                           {&loaded->bias, "ncclBias", sizeof(BiasArguments)},
+                           {&loaded->argument_piece, "ncclArgumentPiece", sizeof(ArgumentPiece)}};
   // Each kernel runs once now, with arguments of zeros, which ask for nothing. Without this, CUDA
   // sometimes holds a rank's very first launch behind the waiting kernels of ranks that share its
   // context, which is a deadlock.

@@ -2,12 +2,19 @@
 #pragma once
 
 #include <memory>
+#include <span>
 
 #include "absl/status/statusor.h"
 #include "base/gpu/gpu_device.h"
 #include "base/gpu/owned.h"
 
 namespace rccl {
+
+// A kernel's arguments as Driver::Launch takes them.
+template <typename T>
+std::span<const std::byte> BytesOf(const T& arguments) {
+  return std::as_bytes(std::span(&arguments, 1));
+}
 
 // Loading and destroying it may wait for running kernels; launching from it never does.
 struct LoadedKernels {
@@ -19,9 +26,13 @@ struct LoadedKernels {
 
   std::shared_ptr<gpu::GpuDevice> device;
   gpu::OwnedModule module;
+  int block_threads = 0;  // The most that a launch may have. A power of two.
   gpu::Kernel packets[3] = {};
   gpu::Kernel plan = nullptr;
-  gpu::Kernel plan_piece = nullptr;
+  gpu::Kernel group = nullptr;
+  gpu::Kernel messages = nullptr;
+  gpu::Kernel bias = nullptr;
+  gpu::Kernel argument_piece = nullptr;
 };
 
 }  // namespace rccl

@@ -53,8 +53,10 @@ std::optional<PacketLaunch> ChoosePackets(const Call& call, int rank, int ranks,
                                 : ToRoot(collective) && !is_root ? 0
                                                                  : everybody;
   const auto block = static_cast<uint32_t>(block_bytes);
+  const uint32_t most_blocks =
+      call.max_blocks == 0 ? layout.lanes : std::min<uint32_t>(call.max_blocks, layout.lanes);
   const auto blocks = static_cast<uint32_t>(
-      std::min<uint64_t>(DivideUp(block_bytes * peers, kBlockBytes), layout.lanes));
+      std::min<uint64_t>(DivideUp(block_bytes * peers, kBlockBytes), most_blocks));
   const bool strided = InputHasBlocks(collective) || OutputHasBlocks(collective);
   const uintptr_t skew = reinterpret_cast<uintptr_t>(call.input) |
                          reinterpret_cast<uintptr_t>(call.output) | (strided ? block : 0);

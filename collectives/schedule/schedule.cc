@@ -317,7 +317,8 @@ Shape Shape::Of(const Call& call, int rank) {
           .in_place = from == to,
           .scales = call.op == ReduceOp::kPreMulSum,
           .root = call.root,
-          .size_bytes = call.size_bytes()};
+          .size_bytes = call.size_bytes(),
+          .max_lanes = call.max_blocks};
 }
 
 uint32_t MinSlotBytes(const Tree& tree) {
@@ -327,7 +328,9 @@ uint32_t MinSlotBytes(const Tree& tree) {
 absl::Status Scheduler::Make(const Call& call) {
   const Shape shape = Shape::Of(call, rank_);
   if (shape == planned_ && shape.size_bytes != 0) return absl::OkStatus();
-  absl::Status status = Schedule(placement_, tree_, rank_, capacity_, shape, plan_).Write(call);
+  Capacity capacity = capacity_;
+  if (shape.max_lanes != 0) capacity.max_lanes = std::min(capacity.max_lanes, shape.max_lanes);
+  absl::Status status = Schedule(placement_, tree_, rank_, capacity, shape, plan_).Write(call);
   planned_ = status.ok() ? shape : Shape();
   return status;
 }

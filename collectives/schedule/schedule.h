@@ -20,6 +20,7 @@ struct Shape {
   bool scales = false;
   int root = 0;
   uint64_t size_bytes = 0;  // The call's count, in bytes.
+  uint32_t max_lanes = 0;   // Below the executor's, if not 0.
 
   static Shape Of(const Call& call, int rank);
   friend bool operator==(const Shape&, const Shape&) = default;

@@ -11,12 +11,15 @@ constexpr size_t kMiB = 1024 * kKiB;
 
 constexpr size_t kStagingBytes = 23 * kMiB;
 constexpr size_t kPacketBytes = 6 * kMiB;
+constexpr size_t kMailBytes = 896 * kKiB;
 
 // Larger slots no longer stay in the cache between their writer and their reader.
 constexpr size_t kLargestGpuSlot = 64 * kKiB;
 constexpr size_t kLargestCpuSlot = 128 * kKiB;
 // A lane whose slots are smaller spends its time on flags.
 constexpr size_t kLeastUsefulSlot = 32 * kKiB;
+// Larger messages are faster on several lanes, even with a trip more.
+constexpr size_t kLargestMailSlot = 32 * kKiB;
 // Each lane has its own connections.
 constexpr uint32_t kMaxLanesAcrossHosts = 4;
 
@@ -47,6 +50,11 @@ Geometry Geometry::Choose(const Placement& placement, const Tree& tree, const Bu
   if (budget.on_gpu && tree.height() == 1) {
     layout.packet_bytes = RoundDown(share(kPacketBytes) / 2, RegionLayout::kLine);
   }
+
+  RegionLayout& near = geometry.near_mail = {.depth = 4, .header_bytes = layout.header_bytes};
+  near.slot_bytes =
+      std::clamp<size_t>(RoundDown(share(kMailBytes) / near.depth, 256), 256, kLargestMailSlot);
+  geometry.far_mail = {.header_bytes = layout.header_bytes, .slot_bytes = kLargestCpuSlot};
 
   geometry.capacity = {.max_lanes = layout.lanes,
                        .slot_bytes = layout.slot_bytes,

@@ -21,12 +21,15 @@ struct Budget {
 // A function of what all ranks know, so the same on all.
 struct Geometry {
   RegionLayout layout;
+  // For sends and receives: after each region, and to each rank of another host. See courier.h.
+  RegionLayout near_mail;
+  RegionLayout far_mail;
   Capacity capacity;
   bool self_region = false;
   // Packet flags repeat after twice this many calls. A power of two, at least 4.
   uint32_t packet_period = 1 << 30;
 
-  // A rank's regions come to less than 31 MiB for every placement within the limits of plan.h.
+  // A rank's regions come to at most 30 MiB for every placement within the limits of plan.h.
   static Geometry Choose(const Placement& placement, const Tree& tree, const Budget& budget);
 };
 

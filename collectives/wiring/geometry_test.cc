@@ -89,7 +89,8 @@ TEST(GeometryTest, ARankTakesAtMost32MiBOfDeviceMemory) {
     constexpr size_t kArenaHeaderBytes = 4096;  // Generous.
     constexpr size_t kGranularity = 2 * kMiB;
     const size_t regions = job.placement.largest_host() - (geometry.self_region ? 0 : 1);
-    const size_t arena_bytes = kArenaHeaderBytes + regions * geometry.layout.size_bytes();
+    const size_t arena_bytes = kArenaHeaderBytes + regions * (geometry.layout.size_bytes() +
+                                                              geometry.near_mail.size_bytes());
     EXPECT_LE((arena_bytes + kGranularity - 1) / kGranularity * kGranularity + sizeof(KernelState),
               32 * kMiB)
         << "The arena asks for " << arena_bytes << " bytes.";

@@ -1,5 +1,7 @@
 #include "collectives/wiring/wiring.h"
 
+#include <algorithm>
+
 #include "base/status.h"
 #include "transport/net/tcp.h"
 
@@ -11,28 +13,53 @@ absl::StatusOr<std::unique_ptr<Wiring>> Wiring::Connect(Team& team, const Health
                                                         const WaitLimit& limit) {
   auto wiring = std::make_unique<Wiring>(team.rank(), std::move(placement), request.budget);
   if (team.size() == 1) {
-    wiring->ports = {Port{}};
+    wiring->ports = wiring->mail_ports = {Port{}};
     return wiring;
   }
   const RegionLayout& layout = wiring->geometry.layout;
-  ASSIGN_OR_RETURN(wiring->arena, Arena::Connect(team, ledger,
-                                                 {.neighbours = wiring->neighbours(),
-                                                  .layout = layout,
-                                                  .self_region = wiring->geometry.self_region,
-                                                  .kinds = request.kinds},
-                                                 limit));
+  ASSIGN_OR_RETURN(wiring->arena,
+                   Arena::Connect(team, ledger,
+                                  {.neighbours = wiring->neighbours(),
+                                   .layout = layout,
+                                   .self_region = wiring->geometry.self_region,
+                                   .kinds = request.kinds,
+                                   .tail_bytes = wiring->geometry.near_mail.size_bytes()},
+                                  limit));
   wiring->ports = wiring->arena.ports();
+  for (const Port& port : wiring->ports) {
+    const size_t tail = port.in == nullptr ? 0 : layout.size_bytes();
+    wiring->mail_ports.push_back({port.in + tail, port.out + tail});
+  }
 
-  if (const int remote = team.size() - static_cast<int>(wiring->neighbours().size()); remote > 0) {
+  const int remote = team.size() - static_cast<int>(wiring->neighbours().size());
+  if (remote == 0) return wiring;
+  const auto add_pump = [&](const RegionLayout& regions, uint32_t tag,
+                            std::vector<Port>& ports) -> absl::Status {
     ASSIGN_OR_RETURN(std::unique_ptr<Net> net, MakeTcpNet(request.interfaces));
     ASSIGN_OR_RETURN(
-        wiring->pump,
-        NetPump::Create(team, std::move(net), ledger, layout, std::min(remote, kMaxRemoteLinks),
-                        [&health](int rank) { return health.HasDeparted(rank); }));
-    const std::vector<Port>& ports = wiring->pump->ports();
-    wiring->ports.insert(wiring->ports.end(), ports.begin(), ports.end());
-  }
+        std::unique_ptr<NetPump> pump,
+        NetPump::Create(team, std::move(net), ledger,
+                        {.layout = regions,
+                         .port_count = std::min(remote, kMaxRemoteLinks),
+                         .first_tag = tag,
+                         .departed = [&health](int rank) { return health.HasDeparted(rank); },
+                         .withdrawn = [&health](int rank) { return health.HasWithdrawn(rank); }}));
+    ports.insert(ports.end(), pump->ports().begin(), pump->ports().end());
+    wiring->pumps.push_back(std::move(pump));
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(add_pump(layout, kNetHandleTag, wiring->ports));
+  RETURN_IF_ERROR(add_pump(wiring->geometry.far_mail, kMailHandleTag, wiring->mail_ports));
   return wiring;
+}
+
+absl::StatusOr<NetPump::Activity> Wiring::Pump() const {
+  NetPump::Activity most = NetPump::Activity::kIdle;
+  for (const std::unique_ptr<NetPump>& pump : pumps) {
+    ASSIGN_OR_RETURN(const NetPump::Activity activity, pump->Poll());
+    most = std::max(most, activity);
+  }
+  return most;
 }
 
 }  // namespace rccl

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "collectives/call/health.h"
+#include "collectives/messages/courier.h"
 #include "collectives/schedule/tree.h"
 #include "collectives/wiring/geometry.h"
 #include "memmgr/ledger.h"
@@ -41,13 +42,22 @@ struct Wiring {
   std::span<const int> neighbours() const { return placement.neighbours(rank); }
   int self() const { return placement.local_index(rank); }
 
+  MailLayouts mail_layouts() const {
+    return {geometry.layout, geometry.near_mail, geometry.far_mail};
+  }
+
+  // Polls the pumps, if there are any.
+  absl::StatusOr<NetPump::Activity> Pump() const;
+
   int rank;
   Placement placement;
   Tree tree;
   Geometry geometry;
-  Arena arena;                    // Empty if the communicator has one rank.
-  std::unique_ptr<NetPump> pump;  // If it has several hosts.
-  std::vector<Port> ports;        // One for each link that a plan may have.
+  Arena arena;  // Empty if the communicator has one rank.
+  // If it has several hosts: one for plans, and one for sends and receives.
+  std::vector<std::unique_ptr<NetPump>> pumps;
+  std::vector<Port> ports;       // One for each link that a plan may have.
+  std::vector<Port> mail_ports;  // One for each rank: the neighbours, then the others, in order.
 };
 
 }  // namespace rccl

@@ -30,6 +30,14 @@ absl::Status CheckSeat(int rank, int size, std::string_view card) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<Invitation> ReadId(const UniqueId& id) {
+  std::optional<Invitation> invitation = DecodeInvitation(kUniqueIdKind, id);
+  if (invitation) return *std::move(invitation);
+  return absl::InvalidArgumentError(
+      "commId, the unique id, did not come from this library's ncclGetUniqueId, or not all of its "
+      "128 bytes were passed on");
+}
+
 absl::StatusOr<SharedBytes> AwaitRoster(Switchboard::Turn& turn, Application& application,
                                         const WaitLimit& limit) {
   const auto answered = [&] { return application.answered; };
@@ -69,6 +77,12 @@ class Plane final : public ControlPlane {
     return EncodeInvitation(kUniqueIdKind, {board_->endpoint(), team});
   }
 
+  absl::Status DiscardId(const UniqueId& id) override {
+    ASSIGN_OR_RETURN(const Invitation invitation, ReadId(id));
+    Switchboard::Turn(*board_).rendezvous().Discard(invitation.topic);
+    return absl::OkStatus();
+  }
+
   bool HasOpenRendezvous() const override {
     return Switchboard::Turn(*board_).rendezvous().HasOpen();
   }
@@ -77,16 +91,10 @@ class Plane final : public ControlPlane {
                                              std::string_view card,
                                              const WaitLimit& limit) override {
     RETURN_IF_ERROR(CheckSeat(rank, size, card));
-    std::optional<Invitation> invitation = DecodeInvitation(kUniqueIdKind, id);
-    if (!invitation) {
-      return absl::InvalidArgumentError(
-          "commId, the unique id, did not come from this library's ncclGetUniqueId, or not all of "
-          "its 128 "
-          "bytes were passed on");
-    }
-    const uint64_t team = invitation->topic;
+    ASSIGN_OR_RETURN(Invitation invitation, ReadId(id));
+    const uint64_t team = invitation.topic;
     Application application;
-    application.invitation = *std::move(invitation);
+    application.invitation = std::move(invitation);
     application.rank = rank;
     application.size = size;
     application.card = card;

@@ -24,6 +24,9 @@ class ControlPlane {
 
   // Opens a rendezvous in this process, which need not become a rank.
   virtual absl::StatusOr<UniqueId> MakeId() = 0;
+  // Closes the rendezvous of an id that no rank will use, if it was made here. An id that is
+  // garbage is kInvalidArgument.
+  virtual absl::Status DiscardId(const UniqueId& id) = 0;
   // Whether an id made here still waits for its ranks, or has not yet answered them all.
   virtual bool HasOpenRendezvous() const = 0;
 

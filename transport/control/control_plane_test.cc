@@ -26,6 +26,7 @@ using Teams = std::vector<std::unique_ptr<Team>>;
 class Recorder : public TeamObserver {
  public:
   void OnDeparture(int rank) override { Add(absl::StrCat(rank, " left")); }
+  void OnWithdrawal(int rank) override { Add(absl::StrCat(rank, " withdrew")); }
   void OnFailure(int rank, const absl::Status& cause) override {
     Add(absl::StrCat(rank, " said ", cause.ToString()));
   }
@@ -186,6 +187,43 @@ TEST_P(ControlPlaneTest, AllGatherNamesTheMissingRankOnAll) {
   InParallel(10, [&](int rank) {
     EXPECT_THAT(teams[rank]->AllGather("x", Patiently()), IsError(kUnavailable, "rank 10 (host"));
   });
+}
+
+TEST_P(ControlPlaneTest, AWithdrawalIsHeardBeforeTheDepartureAndEndsNoWait) {
+  Recorder recorder;
+  Teams teams = JoinAll(3);
+  teams[0]->Observe(&recorder);
+  teams[1]->Withdraw();
+  InParallel(3, [&](int rank) { EXPECT_OK(teams[rank]->AllGather("", Patiently())); });
+  teams[1].reset();
+  EXPECT_THAT(recorder.Heard(2), testing::ElementsAre("1 withdrew", "1 left"));
+}
+
+TEST_P(ControlPlaneTest, SurvivorsOfAFailedTeamDeriveTeamsThatOutliveIt) {
+  Teams teams = JoinAll(5);
+  teams[0]->Announce(absl::UnknownError("broken"));
+  teams[0].reset();
+  const std::vector ranks = {4, 1, 3};
+  Teams children[2] = {Teams(3), Teams(3)};
+  InParallel(3, [&](int place) {
+    std::unique_ptr<Team>& parent = teams[ranks[place]];
+    for (Teams& child : children) {
+      ASSERT_OK_AND_ASSIGN(child[place],
+                           parent->Derive(ranks, absl::StrCat("new ", place), Patiently()));
+    }
+    parent.reset();
+    for (Teams& child : children) {
+      EXPECT_EQ(child[place]->rank(), place);
+      EXPECT_EQ(child[place]->card(2), "new 2");
+      EXPECT_THAT(child[place]->AllGather(absl::StrCat(place), Patiently()).value(),
+                  testing::ElementsAre("0", "1", "2"));
+    }
+  });
+  EXPECT_EQ(children[0][0]->secret(), children[0][2]->secret());
+  EXPECT_NE(children[0][0]->secret(), children[1][0]->secret());
+  EXPECT_NE(children[0][0]->id(), children[1][0]->id());
+  EXPECT_THAT(teams[2]->Confer(std::vector{0, 2}, "", Patiently()),
+              IsError(kUnavailable, "rank 0 ("));
 }
 
 TEST_P(ControlPlaneTest, WaitsEndAndBadArgumentsAreRefused) {

@@ -14,6 +14,8 @@ void Audience::Tell(const NewsItem& item) {
   if (observer_ == nullptr) return;
   if (item.failure.ok()) {
     observer_->OnDeparture(item.rank);
+  } else if (item.is_withdrawal()) {
+    observer_->OnWithdrawal(item.rank);
   } else {
     observer_->OnFailure(item.rank, item.failure);
   }

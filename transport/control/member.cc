@@ -21,13 +21,13 @@ void Member::Post(int to, uint64_t tag, SharedBytes bytes, SharedFd descriptor) 
   Send(to, FrameType::kLetter, std::move(bytes), tag, std::move(descriptor));
 }
 
-absl::StatusOr<std::optional<Frame>> Member::Take(int from, uint64_t tag) {
+absl::StatusOr<std::optional<Frame>> Member::Take(int from, uint64_t tag, bool heed_failures) {
   const std::pair key(from, tag);
   if (const auto letter = letters_.lower_bound(key);
       letter != letters_.end() && letter->first == key) {
     return std::move(letters_.extract(letter).mapped());
   }
-  RETURN_IF_ERROR(first_failure_.failure);
+  if (heed_failures) RETURN_IF_ERROR(first_failure_.failure);
   if (news_.HasDeparted(from) && !rumours_.contains(from)) {
     return absl::UnavailableError(
         absl::StrCat(roster_.Describe(from), " has left the communicator or ended"));
@@ -166,7 +166,7 @@ void Member::Learn(const NewsItem& item) {
     neighbours_.erase(item.rank);
     return;
   }
-  if (first_failure_.failure.ok()) first_failure_ = item;
+  if (first_failure_.failure.ok() && !item.is_withdrawal()) first_failure_ = item;
   if (item.rank != rank_) history_.push_back(item);
   changed_.notify_all();
 }

@@ -36,7 +36,7 @@ class Member {
 
   void Post(int to, uint64_t tag, SharedBytes bytes, SharedFd descriptor);
   // The oldest such letter; none if it may yet come; else why it will not.
-  absl::StatusOr<std::optional<Frame>> Take(int from, uint64_t tag);
+  absl::StatusOr<std::optional<Frame>> Take(int from, uint64_t tag, bool heed_failures);
   // Notified when Take may have a new answer.
   std::condition_variable& changed() { return changed_; }
   // Whether all that it has sent would arrive even if this process ended now.

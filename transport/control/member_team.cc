@@ -1,5 +1,7 @@
 #include "transport/control/member_team.h"
 
+#include <algorithm>
+#include <map>
 #include <optional>
 #include <utility>
 
@@ -10,8 +12,10 @@
 namespace rccl {
 namespace {
 
-// Callers' tags have 32 bits; each all-gather has one of those above.
+// Callers' tags have 32 bits; each all-gather has one of those above, and each conference a hash
+// with the top bit set.
 constexpr uint64_t kFirstAllGatherTag = uint64_t{1} << 32;
+constexpr uint64_t kConferenceBit = uint64_t{1} << 63;
 
 class MemberTeam final : public Team {
  public:
@@ -62,25 +66,48 @@ class MemberTeam final : public Team {
   absl::StatusOr<std::vector<std::string>> AllGather(std::string_view bytes,
                                                      const WaitLimit& limit) override {
     Switchboard::Turn turn(board_);
-    const uint64_t tag = next_all_gather_tag_++;
-    const auto send = [&](int to, std::string letter) {
-      member_.Post(to, tag, ShareBytes(std::move(letter)), nullptr);
-    };
-    const auto receive = [&](int from) -> absl::StatusOr<SharedBytes> {
-      ASSIGN_OR_RETURN(Frame frame, AwaitLetter(turn, from, tag, limit));
-      return std::move(frame.payload);
-    };
     ASSIGN_OR_RETURN(std::vector<std::string> all,
-                     GatherByDoubling(member_.roster(), rank(), bytes, send, receive));
+                     Gather(turn, member_.roster(), rank(), next_all_gather_tag_++, bytes, limit,
+                            [](int place) { return place; }));
     RETURN_IF_ERROR(turn.AwaitFlush(limit, [&] { return member_.Flushed(); }));
     return all;
   }
 
-  void Announce(const absl::Status& cause) override {
+  absl::StatusOr<std::vector<std::string>> Confer(std::span<const int> ranks,
+                                                  std::string_view bytes,
+                                                  const WaitLimit& limit) override {
     Switchboard::Turn turn(board_);
-    member_.Announce(cause);
-    turn.directory().Touch(member_);
+    ASSIGN_OR_RETURN(const Conference conference, Convene(ranks));
+    ASSIGN_OR_RETURN(std::vector<std::string> all, Gather(turn, conference, bytes, limit));
+    RETURN_IF_ERROR(turn.AwaitFlush(limit, [&] { return member_.Flushed(); }));
+    return all;
   }
+
+  absl::StatusOr<std::unique_ptr<Team>> Derive(std::span<const int> ranks, std::string_view card,
+                                               const WaitLimit& limit) override {
+    Switchboard::Turn turn(board_);
+    ASSIGN_OR_RETURN(const Conference conference, Convene(ranks));
+    // No rank has all cards before every rank expects the new team's frames.
+    const uint64_t team = conference.roster.id();
+    turn.directory().Expect(team, conference.self);
+    const absl::StatusOr<std::vector<std::string>> cards = Gather(turn, conference, card, limit);
+    Member* const member =
+        cards.ok() ? turn.directory().Add(member_.roster().Subset(ranks, conference.tag, *cards),
+                                          conference.self)
+                   : nullptr;
+    turn.directory().StopExpecting(team, conference.self);
+    RETURN_IF_ERROR(cards.status());
+    if (member == nullptr) return absl::InternalError("a derived team exists already");
+    return MakeMemberTeam(&board_, member);
+  }
+
+  void Announce(const absl::Status& cause) override {
+    Spread(absl::IsCancelled(cause) ? absl::UnavailableError(absl::StrCat(
+                                          Describe(rank()), " gave up: ", cause.message()))
+                                    : cause);
+  }
+
+  void Withdraw() override { Spread(absl::CancelledError()); }
 
   void Observe(TeamObserver* observer) override {
     std::shared_ptr<Audience> previous;
@@ -93,6 +120,53 @@ class MemberTeam final : public Team {
   }
 
  private:
+  struct Conference {
+    std::span<const int> ranks;
+    int self;  // This rank's place among them.
+    uint64_t tag;
+    Roster roster;
+  };
+
+  // During a Turn.
+  absl::StatusOr<Conference> Convene(std::span<const int> ranks) {
+    for (const int other : ranks) RETURN_IF_ERROR(CheckRank(other));
+    const auto self = std::ranges::find(ranks, rank());
+    if (self == ranks.end()) return absl::InvalidArgumentError("the list lacks this rank");
+    const uint64_t list =
+        KeyedHash(secret(), {reinterpret_cast<const char*>(ranks.data()), ranks.size_bytes()});
+    const uint64_t tag = (list + conferences_[list]++) | kConferenceBit;
+    return Conference{ranks, static_cast<int>(self - ranks.begin()), tag,
+                      member_.roster().Subset(ranks, tag, {})};
+  }
+
+  absl::StatusOr<std::vector<std::string>> Gather(Switchboard::Turn& turn,
+                                                  const Conference& conference,
+                                                  std::string_view bytes, const WaitLimit& limit) {
+    return Gather(turn, conference.roster, conference.self, conference.tag, bytes, limit,
+                  [&](int place) { return conference.ranks[place]; });
+  }
+
+  // `rank_at` turns a place in `roster` into a rank of this team.
+  absl::StatusOr<std::vector<std::string>> Gather(Switchboard::Turn& turn, const Roster& roster,
+                                                  int self, uint64_t tag, std::string_view bytes,
+                                                  const WaitLimit& limit,
+                                                  absl::FunctionRef<int(int)> rank_at) {
+    const auto send = [&](int to, std::string letter) {
+      member_.Post(rank_at(to), tag, ShareBytes(std::move(letter)), nullptr);
+    };
+    const auto receive = [&](int from) -> absl::StatusOr<SharedBytes> {
+      ASSIGN_OR_RETURN(Frame frame, AwaitLetter(turn, rank_at(from), tag, limit));
+      return std::move(frame.payload);
+    };
+    return GatherByDoubling(roster, self, bytes, send, receive);
+  }
+
+  void Spread(const absl::Status& news) {
+    Switchboard::Turn turn(board_);
+    member_.Announce(news);
+    turn.directory().Touch(member_);
+  }
+
   bool Has(int rank) const { return rank >= 0 && rank < size(); }
 
   absl::Status CheckRank(int rank) const {
@@ -104,7 +178,8 @@ class MemberTeam final : public Team {
                                     const WaitLimit& limit) {
     absl::StatusOr<Frame> letter;
     const absl::Status waited = turn.Await(member_.changed(), limit, [&] {
-      absl::StatusOr<std::optional<Frame>> taken = member_.Take(from, tag);
+      absl::StatusOr<std::optional<Frame>> taken =
+          member_.Take(from, tag, /*heed_failures=*/tag < kConferenceBit);
       if (!taken.ok()) {
         letter = taken.status();
         return true;
@@ -122,8 +197,9 @@ class MemberTeam final : public Team {
 
   Switchboard& board_;
   Member& member_;
-  // Both change only during a Turn.
+  // These change only during a Turn.
   uint64_t next_all_gather_tag_ = kFirstAllGatherTag;
+  std::map<uint64_t, uint64_t> conferences_;  // How many so far, by the hash of their list.
   std::shared_ptr<Audience> audience_;
 };
 

@@ -29,6 +29,11 @@ absl::StatusOr<uint64_t> Rendezvous::Open() {
   return team;
 }
 
+void Rendezvous::Discard(uint64_t team) {
+  const auto meeting = open_.find(team);
+  if (meeting != open_.end() && meeting->second.guests.empty()) open_.erase(meeting);
+}
+
 bool Rendezvous::HasOpen() const {
   const absl::Time now = SteadyNow();
   return !open_.empty() || std::any_of(ended_.begin(), ended_.end(), [&](const auto& entry) {

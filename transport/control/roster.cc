@@ -1,5 +1,8 @@
 #include "transport/control/roster.h"
 
+#include <array>
+#include <bit>
+
 #include "absl/strings/str_cat.h"
 #include "transport/control/team.h"
 
@@ -35,6 +38,16 @@ void Roster::Add(const PlaneInfo& plane, std::string_view card) {
 std::vector<int> Roster::RanksOn(PlaneId plane) const {
   const auto entry = plane_index_.find(plane);
   return entry == plane_index_.end() ? std::vector<int>() : planes_[entry->second].ranks;
+}
+
+Roster Roster::Subset(std::span<const int> ranks, uint64_t name,
+                      std::span<const std::string> cards) const {
+  const auto draw = [&](int word) { return KeyedHash(secret_, absl::StrCat(name, " ", word)); };
+  Roster subset(draw(0), std::bit_cast<Secret>(std::array{draw(1), draw(2)}));
+  for (size_t i = 0; i < ranks.size(); ++i) {
+    subset.Add(plane(ranks[i]), cards.empty() ? std::string_view() : cards[i]);
+  }
+  return subset;
 }
 
 std::string Roster::Encode() const {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -44,6 +45,11 @@ class Roster {
   std::string_view card(int rank) const { return seats_[rank].card; }
   std::string Describe(int rank) const { return DescribeRank(rank, plane(rank)); }
   std::vector<int> RanksOn(PlaneId plane) const;
+
+  // The team of `ranks`, in that order, with `cards` if there are any. Its id and secret follow
+  // from this one's and `name`.
+  Roster Subset(std::span<const int> ranks, uint64_t name,
+                std::span<const std::string> cards) const;
 
   std::string Encode() const;
   static absl::StatusOr<Roster> Decode(std::string_view bytes);

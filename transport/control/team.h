@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -35,6 +36,8 @@ class TeamObserver {
   virtual ~TeamObserver() = default;
   // `rank` destroyed its team or its process ended. No error by itself. Once for each rank.
   virtual void OnDeparture(int rank) = 0;
+  // `rank` called Withdraw. Comes before its departure.
+  virtual void OnWithdrawal(int rank) = 0;
   // What another rank passed to Announce; or, with this rank's number, why it cannot reach a peer.
   virtual void OnFailure(int rank, const absl::Status& cause) = 0;
 };
@@ -67,8 +70,22 @@ class Team {
   virtual absl::StatusOr<std::vector<std::string>> AllGather(std::string_view bytes,
                                                              const WaitLimit& limit) = 0;
 
+  // An all-gather among `ranks`, which has this rank and no rank twice, in the order of that list.
+  // It needs nothing from the others and heeds no announced failure. Calls of this and Derive with
+  // one list are matched in their order.
+  virtual absl::StatusOr<std::vector<std::string>> Confer(std::span<const int> ranks,
+                                                          std::string_view bytes,
+                                                          const WaitLimit& limit) = 0;
+  // Likewise, makes a team of `ranks` with no rendezvous. It does not depend on this one.
+  virtual absl::StatusOr<std::unique_ptr<Team>> Derive(std::span<const int> ranks,
+                                                       std::string_view card,
+                                                       const WaitLimit& limit) = 0;
+
   // Spreads a failure to every other rank, and ends this rank's waits too. Never blocks.
   virtual void Announce(const absl::Status& cause) = 0;
+  // Tells every other rank that this one will move no more data, though it stays in the team.
+  // Never blocks.
+  virtual void Withdraw() = 0;
   // News that came earlier is replayed. The observer must outlive the team.
   virtual void Observe(TeamObserver* observer) = 0;
 };

@@ -95,7 +95,7 @@ absl::Status Arena::Exchange(Team& team, Ledger& ledger, const ArenaRequest& req
   const std::span<const int> neighbours = request.neighbours;
   const size_t count = neighbours.size();
   const size_t self = std::ranges::find(neighbours, team.rank()) - neighbours.begin();
-  const size_t region_bytes = request.layout.size_bytes();
+  const size_t region_bytes = request.layout.size_bytes() + request.tail_bytes;
   const size_t size_bytes = kRegionsOffset + (count - (request.self_region ? 0 : 1)) * region_bytes;
   const auto keep = [&outcome]<typename T>(absl::StatusOr<T> result, std::string_view doing) {
     outcome.Update(WithContext(result.status(), doing));

@@ -19,6 +19,7 @@ struct ArenaRequest {
   RegionLayout layout;
   bool self_region = false;           // Whether a rank sends messages to itself.
   std::span<const MemoryKind> kinds;  // In order of preference; the same on all ranks.
+  size_t tail_bytes = 0;              // After each region, for the caller's own use.
 };
 
 // One block for each rank, with a region for each sender. Destroying it may wait for kernels.

@@ -7,12 +7,11 @@
 #include "absl/time/clock.h"
 #include "base/status.h"
 #include "transport/peer/flags.h"
-#include "transport/tags.h"
 
 namespace rccl {
 namespace {
 
-// News of a departure may overtake the connection that the rank made before it left.
+// News of a departure or a withdrawal may overtake the rank's last connection and data.
 constexpr absl::Duration kDepartureGrace = absl::Milliseconds(300);
 
 // A message on the wire is its slot without the sequence number, which each side keeps for itself.
@@ -25,10 +24,10 @@ std::span<std::byte> Wire(const RegionLayout& layout, SlotHeader* header, uint64
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<NetPump>> NetPump::Create(Team& team, std::unique_ptr<Net> net,
-                                                         Ledger& ledger, const RegionLayout& layout,
-                                                         int port_count,
-                                                         DepartedFunction departed) {
-  std::unique_ptr<NetPump> pump(new NetPump(team, std::move(net), layout, std::move(departed)));
+                                                         Ledger& ledger, Options options) {
+  const RegionLayout layout = options.layout;
+  const int port_count = options.port_count;
+  std::unique_ptr<NetPump> pump(new NetPump(team, std::move(net), std::move(options)));
   const size_t region_bytes = layout.size_bytes();
   ASSIGN_OR_RETURN(pump->memory_, ledger.Allocate(2 * region_bytes * port_count, MemoryKind::kHost,
                                                   Lifetime::kPersistent));
@@ -48,16 +47,30 @@ absl::StatusOr<std::unique_ptr<NetPump>> NetPump::Create(Team& team, std::unique
 absl::StatusOr<NetPump::Activity> NetPump::Poll() {
   Activity most = Activity::kIdle;
   for (Channel& channel : channels_) {
-    for (const auto poll : {&NetPump::PollSends, &NetPump::PollReceives}) {
-      const absl::StatusOr<Activity> activity = (this->*poll)(channel);
-      if (!activity.ok()) {
-        return WithContext(activity.status(),
-                           absl::StrCat("the connection of rank ", team_.rank(), " with ",
-                                        team_.Describe(channel.peer), " failed"));
-      }
+    const absl::StatusOr<Activity> activity = PollChannel(channel);
+    if (activity.ok()) {
       most = std::max(most, *activity);
+    } else if (options_.withdrawn(channel.peer)) {
+      return absl::CancelledError(team_.Describe(channel.peer));
+    } else {
+      return WithContext(activity.status(),
+                         absl::StrCat("the connection of rank ", team_.rank(), " with ",
+                                      team_.Describe(channel.peer), " failed"));
     }
   }
+  return most;
+}
+
+absl::StatusOr<NetPump::Activity> NetPump::PollChannel(Channel& channel) {
+  ASSIGN_OR_RETURN(const Activity sends, PollSends(channel));
+  ASSIGN_OR_RETURN(const Activity receives, PollReceives(channel));
+  const Activity most = std::max(sends, receives);
+  if (most != Activity::kWaiting || !options_.withdrawn(channel.peer)) {
+    channel.give_up = absl::InfiniteFuture();
+    return most;
+  }
+  channel.give_up = std::min(channel.give_up, absl::Now() + kDepartureGrace);
+  if (absl::Now() >= channel.give_up) return absl::CancelledError();
   return most;
 }
 
@@ -113,7 +126,7 @@ absl::StatusOr<NetSender*> NetPump::SenderTo(int peer, uint32_t lane) {
   if (connections.sender != nullptr) return connections.sender.get();
   if (connections.connector == nullptr) {
     const absl::StatusOr<Letter> letter =
-        team_.Receive(peer, kNetHandleTag + lane, {.deadline = absl::InfinitePast()});
+        team_.Receive(peer, options_.first_tag + lane, {.deadline = absl::InfinitePast()});
     if (absl::IsDeadlineExceeded(letter.status())) return nullptr;
     RETURN_IF_ERROR(letter.status());
     NetHandle handle;
@@ -133,13 +146,13 @@ absl::StatusOr<NetReceiver*> NetPump::ReceiverFrom(int peer, uint32_t lane) {
     ASSIGN_OR_RETURN(connections.listener, net_->Listen());
     const NetHandle& handle = connections.listener->handle();
     RETURN_IF_ERROR(
-        team_.Send(peer, kNetHandleTag + lane,
+        team_.Send(peer, options_.first_tag + lane,
                    {{reinterpret_cast<const char*>(handle.data()), handle.size()}, {}}));
   }
   ASSIGN_OR_RETURN(connections.receiver, connections.listener->Accept());
   if (connections.receiver != nullptr) {
     connections.listener.reset();
-  } else if (departed_(peer)) {
+  } else if (options_.departed(peer)) {
     connections.give_up = std::min(connections.give_up, absl::Now() + kDepartureGrace);
     if (absl::Now() >= connections.give_up) return absl::UnavailableError("it has died or left");
   }

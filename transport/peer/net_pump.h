@@ -14,6 +14,7 @@
 #include "transport/control/team.h"
 #include "transport/net/net.h"
 #include "transport/peer/region.h"
+#include "transport/tags.h"
 
 namespace rccl {
 
@@ -25,18 +26,25 @@ namespace rccl {
 // Connections are made on first use. Not thread-safe; nothing blocks.
 class NetPump {
  public:
-  using DepartedFunction = absl::AnyInvocable<bool(int rank) const>;
+  using RankTest = absl::AnyInvocable<bool(int rank) const>;
+  struct Options {
+    RegionLayout layout;
+    int port_count = 1;
+    uint32_t first_tag = kNetHandleTag;  // Of its letters: a team's pumps need different ones.
+    RankTest departed;
+    RankTest withdrawn;
+  };
 
   // `team` must outlive the last Poll.
   static absl::StatusOr<std::unique_ptr<NetPump>> Create(Team& team, std::unique_ptr<Net> net,
-                                                         Ledger& ledger, const RegionLayout& layout,
-                                                         int port_count, DepartedFunction departed);
+                                                         Ledger& ledger, Options options);
 
   // Addresses are the device's.
   const std::vector<Port>& ports() const { return ports_; }
 
   enum class Activity : uint8_t { kIdle, kWaiting, kProgressed };
-  // After an error the pump is of no more use.
+  // After an error the pump is of no more use. If the peer has withdrawn, it is kCancelled
+  // with the peer's name.
   absl::StatusOr<Activity> Poll();
 
  private:
@@ -57,13 +65,14 @@ class NetPump {
     uint64_t receives_done = 0;
     int peer = -1;
     NetSender* sender = nullptr;
-    NetReceiver* receiver = nullptr;  // Not null while a receive is posted.
+    NetReceiver* receiver = nullptr;              // Not null while a receive is posted.
+    absl::Time give_up = absl::InfiniteFuture();  // On a rank that has withdrawn.
   };
 
-  NetPump(Team& team, std::unique_ptr<Net> net, const RegionLayout& layout,
-          DepartedFunction departed)
-      : team_(team), net_(std::move(net)), layout_(layout), departed_(std::move(departed)) {}
+  NetPump(Team& team, std::unique_ptr<Net> net, Options options)
+      : team_(team), net_(std::move(net)), options_(std::move(options)) {}
 
+  absl::StatusOr<Activity> PollChannel(Channel& channel);
   absl::StatusOr<Activity> PollSends(Channel& channel);
   absl::StatusOr<Activity> PollReceives(Channel& channel);
   // Null until connected.
@@ -72,8 +81,8 @@ class NetPump {
 
   Team& team_;
   const std::unique_ptr<Net> net_;
-  const RegionLayout layout_;
-  const DepartedFunction departed_;
+  const Options options_;
+  const RegionLayout& layout_ = options_.layout;
   Block memory_;
   std::vector<Port> ports_;
   std::vector<Channel> channels_;

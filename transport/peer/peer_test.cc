@@ -205,8 +205,11 @@ class NetPumpTest : public testing::Test {
     for (int rank = 0; rank < kRanks; ++rank) {
       ASSERT_OK_AND_ASSIGN(std::unique_ptr<Net> net, MakeTcpNet("lo"));
       ASSERT_OK_AND_ASSIGN(
-          pumps_[rank], NetPump::Create(*teams_.ranks[rank], std::move(net), *ledger_, kLayout, 1,
-                                        [this](int peer) { return pumps_[peer] == nullptr; }));
+          pumps_[rank],
+          NetPump::Create(*teams_.ranks[rank], std::move(net), *ledger_,
+                          {.layout = kLayout,
+                           .departed = [this](int peer) { return pumps_[peer] == nullptr; },
+                           .withdrawn = [this](int peer) { return peer == withdrawn_; }}));
     }
   }
 
@@ -252,6 +255,7 @@ class NetPumpTest : public testing::Test {
   LoopbackTeams teams_{kRanks};
   const std::shared_ptr<Ledger> ledger_ = Ledger::Create(MakeCpuDevice());
   std::unique_ptr<NetPump> pumps_[kRanks];
+  int withdrawn_ = -1;
   uint64_t sent_[kRanks][kLayout.lanes] = {};
   uint64_t received_[kRanks][kLayout.lanes] = {};
 };
@@ -289,6 +293,16 @@ TEST_F(NetPumpTest, APortTurnsToAnotherPeerAndBack) {
       ASSERT_OK(AwaitCredits(from, 0));
     }
   }
+}
+
+TEST_F(NetPumpTest, ARankThatWithdrewDeliversWhatItSentAndIsThenGivenUp) {
+  Send(1, 0, 0, "first");
+  ASSERT_OK(Receive(0, 0, 1));
+  Send(1, 0, 0, "last");
+  ASSERT_OK(AwaitCredits(1, 0));
+  withdrawn_ = 1;
+  EXPECT_EQ(Receive(0, 0, 1).value(), "last");
+  EXPECT_THAT(Receive(0, 0, 1), IsError(kCancelled, "rank 1 ("));
 }
 
 TEST_F(NetPumpTest, ACreditedMessageOutlivesItsSender) {

@@ -68,6 +68,11 @@ struct RegionLayout {
   static constexpr uint64_t* Expectation(std::byte* region, uint32_t lane) {
     return Credit(region, lane) + 1;
   }
+  // Beside the credit: how many messages the lane may have had in all once it has carried what the
+  // receiver now expects of a send. Ordered as the credit is.
+  static constexpr uint64_t* Allowance(std::byte* region, uint32_t lane) {
+    return Credit(region, lane) + 2;
+  }
   // An offset in a region.
   constexpr uint32_t PacketsAt(uint64_t sequence) const {
     return packets_offset() + static_cast<uint32_t>(sequence & 1) * packet_bytes;

@@ -66,6 +66,7 @@ typedef void* rcclEvent_t;
 #define RCCL_FLOAT8 1
 #define RCCL_GATHER_SCATTER 1
 #define RCCL_ALLTOALLV 1
+#define RCCL_ALLREDUCE_WITH_BIAS 1
 
 #ifdef __cplusplus
 extern "C" {
@@ -314,7 +315,13 @@ typedef struct {
 #pragma GCC visibility push(default)
 #endif
 
-/* ---- Communicators ---- */
+/* ---- Communicators ----
+ *
+ * A function that makes a communicator stores the handle before it waits, so that another thread
+ * can abort it. If the communicator is blocking and the function fails, the handle becomes NULL
+ * again. If it is non-blocking, the function returns ncclInProgress; poll ncclCommGetAsyncError
+ * until that changes, and free the handle whatever the outcome. Until then any use but to poll,
+ * revoke, abort or destroy it is ncclInvalidArgument. */
 
 /* Gives the library's NCCL_VERSION_CODE. */
 ncclResult_t ncclGetVersion(int* version);
@@ -335,22 +342,65 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId c
 ncclResult_t pncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId commId, int rank,
                                      ncclConfig_t* config);
 
+/* The same where every rank passes the same `nId` ids, from 1 to `nranks` of them, in one order. */
+ncclResult_t ncclCommInitRankScalable(ncclComm_t* newcomm, int nranks, int myrank, int nId,
+                                      ncclUniqueId* commIds, ncclConfig_t* config);
+ncclResult_t pncclCommInitRankScalable(ncclComm_t* newcomm, int nranks, int myrank, int nId,
+                                       ncclUniqueId* commIds, ncclConfig_t* config);
+
 /* Makes all `ndev` ranks in this process: comms[i] is rank i, on device devlist[i], or on device i
  * if `devlist` is NULL. */
 ncclResult_t ncclCommInitAll(ncclComm_t* comms, int ndev, const int* devlist);
 ncclResult_t pncclCommInitAll(ncclComm_t* comms, int ndev, const int* devlist);
 
-/* Completes the work issued so far; no more may follow. Calling it is optional. */
+/* All ranks of `comm` call it. Those of one `color` form a communicator, ordered by `key` and then
+ * by rank. NCCL_SPLIT_NOCOLOR gets NULL. Here and in the next two, a NULL `config` stands for that
+ * of `comm`, the call blocks if `comm` is blocking, and the two communicators are independent
+ * afterwards. */
+ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* newcomm,
+                           ncclConfig_t* config);
+ncclResult_t pncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* newcomm,
+                            ncclConfig_t* config);
+
+/* The ranks that are not in the list call it, and form a communicator in their old order. It needs
+ * nothing from the others, and works after a failure. NCCL_SHRINK_ABORT first stops the work of
+ * `comm` as ncclCommRevoke does. */
+ncclResult_t ncclCommShrink(ncclComm_t comm, int* excludeRanksList, int excludeRanksCount,
+                            ncclComm_t* newcomm, ncclConfig_t* config, int shrinkFlags);
+ncclResult_t pncclCommShrink(ncclComm_t comm, int* excludeRanksList, int excludeRanksCount,
+                             ncclComm_t* newcomm, ncclConfig_t* config, int shrinkFlags);
+
+/* Forms a communicator of `nRanks` from all ranks of `comm`, which keep their numbers and pass
+ * `rank` -1, and newcomers, which pass a NULL `comm` and their new rank. The newcomers and at least
+ * one member pass the id; other members may pass NULL. */
+ncclResult_t ncclCommGrow(ncclComm_t comm, int nRanks, const ncclUniqueId* uniqueId, int rank,
+                          ncclComm_t* newcomm, ncclConfig_t* config);
+ncclResult_t pncclCommGrow(ncclComm_t comm, int nRanks, const ncclUniqueId* uniqueId, int rank,
+                           ncclComm_t* newcomm, ncclConfig_t* config);
+
+/* Makes the id for one ncclCommGrow of `comm`. */
+ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId* uniqueId);
+ncclResult_t pncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId* uniqueId);
+
+/* Completes the work issued so far, however long that takes; no more may follow. Calling it is
+ * optional. A non-blocking communicator may return ncclInProgress. */
 ncclResult_t ncclCommFinalize(ncclComm_t comm);
 ncclResult_t pncclCommFinalize(ncclComm_t comm);
 
-/* Completes the work issued so far, then frees `comm`. NULL is allowed. */
+/* Frees `comm` once the work issued so far is complete. Returns within a second, and work that
+ * takes longer goes on behind it, unless it fails or waits 5 s for a peer. NULL is allowed. */
 ncclResult_t ncclCommDestroy(ncclComm_t comm);
 ncclResult_t pncclCommDestroy(ncclComm_t comm);
 
 /* Stops unfinished work and frees `comm`. Any thread may call it at any time. NULL is allowed. */
 ncclResult_t ncclCommAbort(ncclComm_t comm);
 ncclResult_t pncclCommAbort(ncclComm_t comm);
+
+/* Stops unfinished work, whose results are undefined, so that its streams drain, and clears any
+ * failure. Peers' operations that need this rank end too, with ncclRemoteError. Afterwards `comm`
+ * can be split, shrunk and freed, but not communicate. `revokeFlags` is NCCL_REVOKE_DEFAULT. */
+ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags);
+ncclResult_t pncclCommRevoke(ncclComm_t comm, int revokeFlags);
 
 /* The number of ranks. */
 ncclResult_t ncclCommCount(ncclComm_t comm, int* count);
@@ -364,10 +414,18 @@ ncclResult_t pncclCommCuDevice(ncclComm_t comm, int* device);
 ncclResult_t ncclCommUserRank(ncclComm_t comm, int* rank);
 ncclResult_t pncclCommUserRank(ncclComm_t comm, int* rank);
 
+/* A local hint that calls on `comm` will use these bytes. It changes no result. */
+ncclResult_t ncclCommRegister(ncclComm_t comm, void* buff, size_t size, void** handle);
+ncclResult_t pncclCommRegister(ncclComm_t comm, void* buff, size_t size, void** handle);
+
+/* Ends a registration. A NULL `handle` is allowed. */
+ncclResult_t ncclCommDeregister(ncclComm_t comm, void* handle);
+ncclResult_t pncclCommDeregister(ncclComm_t comm, void* handle);
+
 /* ---- Errors ---- */
 
 /* Gives the communicator's state: ncclSuccess, ncclInProgress, or its first failure, which stays
- * until the communicator is freed. */
+ * until the communicator is revoked or freed. */
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError);
 ncclResult_t pncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError);
 
@@ -384,7 +442,10 @@ const char* pncclGetLastError(ncclComm_t comm);
  * Calls between a start and its end are collected, and begin together at the end: this is how one
  * thread drives several ranks. Groups belong to a thread and may nest; the outermost counts. If a
  * call in the group fails, so does the end, and none of the group runs. A group may list
- * communicators in any order, but calls on several must be grouped alike on all their ranks. */
+ * communicators in any order, but calls on several must be grouped alike on all their ranks. On
+ * each communicator the collectives run first, in order, and then the sends and receives, side by
+ * side. A group may instead hold calls that make communicators. Its communicators are all blocking
+ * or all non-blocking. */
 ncclResult_t ncclGroupStart(void);
 ncclResult_t pncclGroupStart(void);
 ncclResult_t ncclGroupEnd(void);
@@ -497,6 +558,81 @@ ncclResult_t ncclScatter(const void* sendbuff, void* recvbuff, size_t count,
                          ncclDataType_t datatype, int root, ncclComm_t comm, rcclStream_t stream);
 ncclResult_t pncclScatter(const void* sendbuff, void* recvbuff, size_t count,
                           ncclDataType_t datatype, int root, ncclComm_t comm, rcclStream_t stream);
+
+/* ncclAllReduce, whose result is then combined with this rank's `acc` by `op`; an average or a
+ * pre-multiplied sum adds it. `acc` must not overlap `recvbuff`. */
+ncclResult_t ncclAllReduceWithBias(const void* sendbuff, void* recvbuff, size_t count,
+                                   ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                                   rcclStream_t stream, const void* acc);
+ncclResult_t pncclAllReduceWithBias(const void* sendbuff, void* recvbuff, size_t count,
+                                    ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                                    rcclStream_t stream, const void* acc);
+
+/* The collectives with options for one call. `config` may be NULL. All ranks pass the same maxCTAs.
+ */
+ncclResult_t ncclAllReduceConfig(const void* sendbuff, void* recvbuff, size_t count,
+                                 ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                                 rcclStream_t stream, const ncclCollConfig_t* config);
+ncclResult_t pncclAllReduceConfig(const void* sendbuff, void* recvbuff, size_t count,
+                                  ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                                  rcclStream_t stream, const ncclCollConfig_t* config);
+ncclResult_t ncclReduceConfig(const void* sendbuff, void* recvbuff, size_t count,
+                              ncclDataType_t datatype, ncclRedOp_t op, int root, ncclComm_t comm,
+                              rcclStream_t stream, const ncclCollConfig_t* config);
+ncclResult_t pncclReduceConfig(const void* sendbuff, void* recvbuff, size_t count,
+                               ncclDataType_t datatype, ncclRedOp_t op, int root, ncclComm_t comm,
+                               rcclStream_t stream, const ncclCollConfig_t* config);
+ncclResult_t ncclBroadcastConfig(const void* sendbuff, void* recvbuff, size_t count,
+                                 ncclDataType_t datatype, int root, ncclComm_t comm,
+                                 rcclStream_t stream, const ncclCollConfig_t* config);
+ncclResult_t pncclBroadcastConfig(const void* sendbuff, void* recvbuff, size_t count,
+                                  ncclDataType_t datatype, int root, ncclComm_t comm,
+                                  rcclStream_t stream, const ncclCollConfig_t* config);
+ncclResult_t ncclAllGatherConfig(const void* sendbuff, void* recvbuff, size_t sendcount,
+                                 ncclDataType_t datatype, ncclComm_t comm, rcclStream_t stream,
+                                 const ncclCollConfig_t* config);
+ncclResult_t pncclAllGatherConfig(const void* sendbuff, void* recvbuff, size_t sendcount,
+                                  ncclDataType_t datatype, ncclComm_t comm, rcclStream_t stream,
+                                  const ncclCollConfig_t* config);
+ncclResult_t ncclReduceScatterConfig(const void* sendbuff, void* recvbuff, size_t recvcount,
+                                     ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                                     rcclStream_t stream, const ncclCollConfig_t* config);
+ncclResult_t pncclReduceScatterConfig(const void* sendbuff, void* recvbuff, size_t recvcount,
+                                      ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                                      rcclStream_t stream, const ncclCollConfig_t* config);
+ncclResult_t ncclAlltoAllConfig(const void* sendbuff, void* recvbuff, size_t count,
+                                ncclDataType_t datatype, ncclComm_t comm, rcclStream_t stream,
+                                const ncclCollConfig_t* config);
+ncclResult_t pncclAlltoAllConfig(const void* sendbuff, void* recvbuff, size_t count,
+                                 ncclDataType_t datatype, ncclComm_t comm, rcclStream_t stream,
+                                 const ncclCollConfig_t* config);
+ncclResult_t ncclGatherConfig(const void* sendbuff, void* recvbuff, size_t count,
+                              ncclDataType_t datatype, int root, ncclComm_t comm,
+                              rcclStream_t stream, const ncclCollConfig_t* config);
+ncclResult_t pncclGatherConfig(const void* sendbuff, void* recvbuff, size_t count,
+                               ncclDataType_t datatype, int root, ncclComm_t comm,
+                               rcclStream_t stream, const ncclCollConfig_t* config);
+ncclResult_t ncclScatterConfig(const void* sendbuff, void* recvbuff, size_t count,
+                               ncclDataType_t datatype, int root, ncclComm_t comm,
+                               rcclStream_t stream, const ncclCollConfig_t* config);
+ncclResult_t pncclScatterConfig(const void* sendbuff, void* recvbuff, size_t count,
+                                ncclDataType_t datatype, int root, ncclComm_t comm,
+                                rcclStream_t stream, const ncclCollConfig_t* config);
+
+/* ---- Sends and receives ----
+ *
+ * A rank's n-th send to a peer meets that peer's n-th receive from it, which has as many bytes. An
+ * empty message counts, and its buffer may be NULL. A send may hold its stream until it is
+ * received, so those that depend on each other go in one group, as do a send to oneself and its
+ * receive. A group may have 32,768 of them on each communicator. */
+ncclResult_t ncclSend(const void* sendbuff, size_t count, ncclDataType_t datatype, int peer,
+                      ncclComm_t comm, rcclStream_t stream);
+ncclResult_t pncclSend(const void* sendbuff, size_t count, ncclDataType_t datatype, int peer,
+                       ncclComm_t comm, rcclStream_t stream);
+ncclResult_t ncclRecv(void* recvbuff, size_t count, ncclDataType_t datatype, int peer,
+                      ncclComm_t comm, rcclStream_t stream);
+ncclResult_t pncclRecv(void* recvbuff, size_t count, ncclDataType_t datatype, int peer,
+                       ncclComm_t comm, rcclStream_t stream);
 
 #ifdef __GNUC__
 #pragma GCC visibility pop

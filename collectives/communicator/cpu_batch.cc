@@ -1,0 +1,139 @@
+#include "collectives/communicator/cpu_batch.h"
+
+#include <algorithm>
+#include <mutex>
+#include <utility>
+
+#include "absl/time/clock.h"
+#include "base/status.h"
+#include "collectives/cpu/waiter.h"
+
+namespace rccl {
+namespace {
+
+// One share, from its turn to its end.
+class Runner {
+ public:
+  Runner(Share share, bool on_stream)
+      : share_(std::move(share)), on_stream_(on_stream), ticket_(share_.engine().turns().Take()) {
+    if (on_stream_) ++share_.engine().backlog();
+  }
+
+  bool done() const { return share_.communicator == nullptr; }
+  const CpuExecutor& executor() const { return *share_.engine().cpu(); }
+  void AwaitTurn() const { share_.engine().turns().Await(ticket_); }
+
+  // Goes as far as it can, and returns whether it got anywhere. Adds a failure to `outcome`.
+  bool Advance(absl::Status& outcome) {
+    const absl::StatusOr<CpuExecutor::Progress> progress = Step();
+    if (progress.ok() && *progress != CpuExecutor::Progress::kDone)
+      return *progress == CpuExecutor::Progress::kMoved;
+    Engine& engine = share_.engine();
+    // A stream drains without an error after a revoke, as a GPU's does.
+    if (!on_stream_ || !engine.health().deliberate()) outcome.Update(progress.status());
+    claim_.reset();
+    engine.turns().Finish();
+    if (on_stream_) --engine.backlog();
+    share_.communicator.reset();
+    return true;
+  }
+
+ private:
+  absl::StatusOr<CpuExecutor::Progress> Step() {
+    using enum CpuExecutor::Progress;
+    Engine& engine = share_.engine();
+    if (claim_ == nullptr) {
+      ASSIGN_OR_RETURN(claim_, engine.ClaimCpu());
+    } else {
+      ASSIGN_OR_RETURN(const CpuExecutor::Progress progress, engine.cpu()->Advance());
+      if (progress != kStalled || !engine.orphaned()) {
+        stalled_since_ = absl::InfiniteFuture();
+      } else if (absl::Now() - (stalled_since_ = std::min(stalled_since_, absl::Now())) >
+                 kOrphanPatience) {
+        return engine.GiveUp();
+      }
+      if (progress != kDone) return progress;
+    }
+    const size_t next = started_++;
+    if (next == share_.collectives.size() + (share_.bundle.empty() ? 0 : 1)) return kDone;
+    RETURN_IF_ERROR(engine.health().failure().cause());
+    if (next < share_.collectives.size()) {
+      RETURN_IF_ERROR(engine.cpu()->Start(share_.collectives[next]));
+    } else {
+      engine.cpu()->Start(share_.bundle);
+    }
+    return kMoved;
+  }
+
+  Share share_;
+  bool on_stream_;
+  uint64_t ticket_;
+  Engine::Claim claim_;
+  size_t started_ = 0;
+  absl::Time stalled_since_ = absl::InfiniteFuture();
+};
+
+struct Batch {
+  struct StreamTurn {
+    std::shared_ptr<HostStream::Order> order;
+    uint64_t ticket;
+  };
+
+  // One rank's failure does not stop the others, whose peers count on them.
+  absl::Status Complete() {
+    for (const StreamTurn& turn : streams) turn.order->turns().Await(turn.ticket);
+    for (const Runner& runner : runners) runner.AwaitTurn();
+    const CpuExecutor& first = runners[0].executor();
+    absl::Status outcome;
+    Waiter waiter(first.crowded(), runners.size() == 1 ? first.doorbell() : std::nullopt);
+    while (!std::ranges::all_of(runners, &Runner::done)) {
+      bool moved = false;
+      for (Runner& runner : runners) moved |= !runner.done() && runner.Advance(outcome);
+      waiter.Wait(moved);
+    }
+    return outcome;
+  }
+
+  absl::Status Run() {
+    absl::Status outcome = Complete();
+    owner.reset();
+    for (const StreamTurn& turn : streams) {
+      if (on_stream) turn.order->Fail(outcome);
+      turn.order->turns().Finish();
+    }
+    return outcome;
+  }
+
+  std::shared_ptr<Communicator> owner;  // Of the waiter's doorbell.
+  bool on_stream;
+  std::vector<Runner> runners = {};
+  std::vector<StreamTurn> streams = {};
+};
+
+}  // namespace
+
+absl::Status RunOnCpu(std::vector<Share> shares,
+                      std::span<const std::shared_ptr<HostStream>> streams) {
+  Batch batch{.owner = shares[0].communicator,
+              .on_stream = std::ranges::none_of(shares, [](const Share& share) {
+                return std::ranges::count(share.streams, nullptr) != 0;
+              })};
+  batch.runners.reserve(shares.size());
+  batch.streams.reserve(streams.size());
+  {
+    // Two batches that took tickets at once could each be ahead of the other somewhere.
+    static constinit std::mutex issuing;
+    std::unique_lock lock(issuing, std::defer_lock);
+    if (shares.size() + streams.size() > 1) lock.lock();
+    for (Share& share : shares) batch.runners.emplace_back(std::move(share), batch.on_stream);
+    for (const auto& stream : streams)
+      batch.streams.push_back({stream->order(), stream->order()->turns().Take()});
+    if (batch.on_stream) {
+      streams[0]->Post([batch = std::move(batch)]() mutable { batch.Run().IgnoreError(); });
+      return absl::OkStatus();
+    }
+  }
+  return batch.Run();
+}
+
+}  // namespace rccl

@@ -1,0 +1,190 @@
+#include "collectives/communicator/engine.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "base/cpu_device.h"
+#include "base/log.h"
+#include "base/status.h"
+#include "collectives/communicator/agreement.h"
+#include "topology/host_key.h"
+
+namespace rccl {
+namespace {
+
+constexpr int kDefaultMaxCtas = 32;
+// How soon kernels hear of a departure, and their reports are logged if nobody asks.
+constexpr absl::Duration kMonitorInterval = absl::Milliseconds(100);
+
+Card CardOf(const JoinRequest& request, const gpu::GpuDevice* gpu) {
+  const Settings& settings = request.settings;
+  Card card{.facts = {.bytes_per_peer = settings.buffer_bytes.value_or(0)},
+            .host_key = HostKey(settings.host_id)};
+  if (gpu == nullptr) return card;
+  // Settings beat the config. A minimum only lifts the default maximum: small calls are faster on
+  // fewer blocks.
+  const int least = settings.min_ctas.value_or(request.config.min_ctas.value_or(1));
+  Card::Facts& facts = card.facts;
+  facts.max_lanes = settings.max_ctas.value_or(
+      request.config.max_ctas.value_or(std::max(least, kDefaultMaxCtas)));
+  facts.compute_units = gpu->properties().compute_units;
+  facts.backend = gpu->backend();
+  facts.may_share_gpu = settings.multi_rank_gpu;
+  facts.virtual_memory = settings.virtual_memory && gpu->properties().virtual_memory;
+  facts.peer_access = !settings.p2p_disable;
+  facts.uuid = gpu->identity().uuid;
+  gpu->identity().pci_bus_id.copy(facts.pci_bus_id.data(), facts.pci_bus_id.size());
+  return card;
+}
+
+}  // namespace
+
+bool PollUntil(absl::FunctionRef<bool()> done, absl::Duration limit) {
+  const absl::Time deadline = absl::Now() + limit;
+  for (absl::Duration pause = absl::Microseconds(20); !done();
+       pause = std::min(2 * pause, absl::Milliseconds(2))) {
+    if (absl::Now() >= deadline) return false;
+    absl::SleepFor(pause);
+  }
+  return true;
+}
+
+absl::StatusOr<std::unique_ptr<Engine>> Engine::Start(const JoinRequest& request, Meeting meet,
+                                                      const WaitLimit& limit) {
+  ASSIGN_OR_RETURN(std::shared_ptr<Runtime> runtime,
+                   Runtime::Acquire(request.settings.socket_ifname));
+  std::unique_ptr<Engine> self(new Engine(runtime));
+
+  // A rank whose GPU fails still joins, to tell the others.
+  absl::StatusOr<std::shared_ptr<const LoadedKernels>> kernels = nullptr;
+  if (request.driver != nullptr) kernels = runtime->KernelsOn(*request.driver, request.device);
+  Card card = CardOf(request, kernels.ok() && *kernels ? (*kernels)->device.get() : nullptr);
+  if (request.driver != nullptr) card.facts.backend = request.driver->backend();
+  ASSIGN_OR_RETURN(self->team_, meet(runtime->control(), card.Encode()));
+  Team& team = *self->team_;
+  self->health_ = std::make_unique<Health>(team);
+
+  absl::Status status =
+      kernels.ok() ? self->Connect(request, *std::move(kernels), limit) : kernels.status();
+  if (!status.ok()) {
+    team.Announce(status);
+    return status;
+  }
+  team.Observe(self->health_.get());
+  Log(LogLevel::kInfo, absl::StrCat("rank ", team.rank(), " of ", team.size(), " is ready on ",
+                                    Name(card.facts.backend), " device ", request.device,
+                                    ", communicator ", absl::Hex(team.id())));
+  return self;
+}
+
+absl::Status Engine::Connect(const JoinRequest& request,
+                             std::shared_ptr<const LoadedKernels> kernels, const WaitLimit& limit) {
+  std::vector<std::string_view> cards;
+  cards.reserve(team_->size());
+  for (int rank = 0; rank < team_->size(); ++rank) cards.push_back(team_->card(rank));
+  ASSIGN_OR_RETURN(Agreement agreement,
+                   Agreement::Reach(cards, [&](int rank) { return team_->Describe(rank); }));
+
+  const std::shared_ptr<Ledger> ledger = Ledger::Create(
+      kernels ? std::shared_ptr<Device>(kernels->device) : MakeCpuDevice(), runtime_->reaper());
+  ASSIGN_OR_RETURN(std::unique_ptr<Wiring> wiring,
+                   Wiring::Connect(*team_, *health_, *ledger, std::move(agreement.placement),
+                                   {.budget = agreement.budget,
+                                    .kinds = agreement.kinds,
+                                    .interfaces = request.settings.socket_ifname},
+                                   limit));
+  if (kernels == nullptr) {
+    cpu_ = std::make_unique<CpuExecutor>(std::move(wiring), *health_);
+  } else {
+    ASSIGN_OR_RETURN(gpu_, GpuExecutor::Create(std::move(kernels), *ledger, std::move(wiring)));
+    ASSIGN_OR_RETURN(polling_, runtime_->progress().Add([this] { return PollGpu(); }));
+  }
+  // No rank launches a kernel while another may still make a driver call that would wait for it.
+  return team_->AllGather("", limit).status();
+}
+
+Engine::~Engine() {
+  polling_.reset();
+  if (gpu_ != nullptr) gpu_->monitor().StopKernels();
+  team_.reset();
+  if (gpu_ != nullptr) {
+    runtime_->reaper().Dispose([gpu = std::move(gpu_)]() mutable { gpu.reset(); }, patience_);
+  }
+  runtime_->ForgetServedIds();
+}
+
+absl::Duration Engine::PollGpu() {
+  if (orphaned_) WatchOrphan();
+  gpu_->monitor().Poll(*health_);
+  if (gpu_->wiring().pumps.empty() || health_->failure().cancelled()) return kMonitorInterval;
+  const absl::StatusOr<NetPump::Activity> activity = gpu_->wiring().Pump();
+  if (!activity.ok()) {
+    health_->Fail(activity.status()).IgnoreError();
+    return absl::ZeroDuration();
+  }
+  // A replayed graph gives the host no notice, so an idle pump is still polled, though less often.
+  const absl::Time now = absl::Now();
+  if (*activity == NetPump::Activity::kProgressed) last_network_use_ = now;
+  const absl::Duration quiet = now - last_network_use_;
+  if (quiet < absl::Milliseconds(1)) return absl::ZeroDuration();
+  return std::min(quiet / 16, absl::Milliseconds(1));
+}
+
+// A kernel that is still behind other work on its stream waits for no peer, and has all the time.
+void Engine::WatchOrphan() {
+  const KernelMonitor::Waits waits = gpu_->monitor().TakeWaits();
+  const absl::Time now = absl::Now();
+  if (waits.begun) waiting_since_ = absl::InfiniteFuture();
+  if (!waits.continued) return;
+  waiting_since_ = std::min(waiting_since_, now);
+  if (now - waiting_since_ > kOrphanPatience) GiveUp().IgnoreError();
+}
+
+absl::Status Engine::GiveUp() {
+  return health_->Fail(absl::UnavailableError(absl::StrCat(
+      team_->Describe(team_->rank()),
+      " destroyed the communicator, and its unfinished work was stopped after it had waited ",
+      absl::FormatDuration(kOrphanPatience),
+      " for a peer; ncclCommFinalize waits without a limit")));
+}
+
+absl::StatusOr<Engine::Claim> Engine::ClaimCpu() {
+  // Pairs with the Releaser of the last thread that used the executor. Sequentially consistent:
+  // either Abort sees the claim, or the claimant sees the failure.
+  if (cpu_claimed_.test_and_set()) {
+    return absl::FailedPreconditionError("another thread is in a call on this communicator");
+  }
+  return Claim(&cpu_claimed_);
+}
+
+absl::Status Engine::Failure() {
+  if (gpu_ != nullptr) gpu_->monitor().Poll(*health_);
+  return health_->failure().cause();
+}
+
+absl::StatusOr<bool> Engine::Idle() const {
+  if (gpu_ != nullptr) return gpu_->Idle();
+  return backlog_ == 0 && !cpu_claimed_.test();
+}
+
+void Engine::Abort() {
+  health_->Abort();
+  // The destructor waits for kernels.
+  if (gpu_ != nullptr) return gpu_->monitor().StopKernels();
+  PollUntil([&] { return !cpu_claimed_.test(); }, kTeardownPatience);
+}
+
+void Engine::Revoke() {
+  health_->Revoke();
+  Abort();
+  if (gpu_ != nullptr) PollUntil([&] { return Idle().value_or(true); }, kTeardownPatience);
+}
+
+void Engine::Orphan() {
+  orphaned_ = true;
+  health_->ReleaseStreams();
+  if (gpu_ != nullptr) gpu_->monitor().WatchWaits();
+}
+
+}  // namespace rccl

@@ -1,0 +1,101 @@
+// What a rank runs on once it has joined: its team, its health and its executor.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "base/turns.h"
+#include "collectives/call/health.h"
+#include "collectives/communicator/join_request.h"
+#include "collectives/communicator/runtime.h"
+#include "collectives/cpu/cpu_executor.h"
+#include "collectives/gpu/gpu_executor.h"
+
+namespace rccl {
+
+// How long any one step of ending a communicator waits for the rank's own work or memory, which a
+// stuck kernel of anybody's may hold up. No function takes more than two.
+inline constexpr absl::Duration kTeardownPatience = absl::Milliseconds(400);
+// How long work may wait for a peer after its communicator was destroyed.
+inline constexpr absl::Duration kOrphanPatience = absl::Seconds(5);
+
+// Thread-safe, except that calls on a CPU rank need its Claim. Destroying it needs no peer and
+// returns promptly: unfinished kernels are stopped, and their memory is freed in the background.
+class Engine {
+ public:
+  // Forms the team, in which this rank has `card`.
+  using Meeting = absl::FunctionRef<absl::StatusOr<std::unique_ptr<Team>>(ControlPlane& plane,
+                                                                          std::string_view card)>;
+
+  // Collective.
+  static absl::StatusOr<std::unique_ptr<Engine>> Start(const JoinRequest& request, Meeting meet,
+                                                       const WaitLimit& limit);
+  ~Engine();
+
+  Team& team() const { return *team_; }
+  Health& health() const { return *health_; }
+  Reaper& reaper() const { return runtime_->reaper(); }
+  // Exactly one is not null.
+  CpuExecutor* cpu() const { return cpu_.get(); }
+  GpuExecutor* gpu() const { return gpu_.get(); }
+  const Wiring& wiring() const { return gpu_ != nullptr ? gpu_->wiring() : cpu_->wiring(); }
+
+  struct Releaser {
+    void operator()(std::atomic_flag* flag) const { flag->clear(std::memory_order_release); }
+  };
+  using Claim = std::unique_ptr<std::atomic_flag, Releaser>;
+  // The right to use cpu(). Refused while another thread has it.
+  absl::StatusOr<Claim> ClaimCpu();
+  // Orders a CPU rank's batches.
+  Turns& turns() { return turns_; }
+  // How many of them host streams still have.
+  std::atomic<int>& backlog() { return backlog_; }
+
+  // The first failure, if any.
+  absl::Status Failure();
+  // Whether all work issued so far has ended.
+  absl::StatusOr<bool> Idle() const;
+
+  // Ends all waits and kernels; after a revoke peers know that. Waits briefly for the work to end.
+  void Abort();
+  void Revoke();
+  // The application has let go, so nobody will end a stuck operation: that now happens after a
+  // failure, and after kOrphanPatience.
+  void Orphan();
+  bool orphaned() const { return orphaned_; }
+  // Fails an orphan that has waited too long.
+  absl::Status GiveUp();
+  // For an engine whose last owner may be the reaper.
+  void FreeWithoutWaiting() { patience_ = absl::ZeroDuration(); }
+
+ private:
+  explicit Engine(std::shared_ptr<Runtime> runtime) : runtime_(std::move(runtime)) {}
+
+  absl::Status Connect(const JoinRequest& request, std::shared_ptr<const LoadedKernels> kernels,
+                       const WaitLimit& limit);
+  absl::Duration PollGpu();
+  void WatchOrphan();
+
+  const std::shared_ptr<Runtime> runtime_;
+  std::unique_ptr<Health> health_;
+  std::unique_ptr<Team> team_;
+  std::unique_ptr<CpuExecutor> cpu_;
+  std::unique_ptr<GpuExecutor> gpu_;
+  std::atomic_flag cpu_claimed_;
+  Turns turns_;
+  std::atomic<int> backlog_ = 0;
+  std::atomic<bool> orphaned_ = false;
+  absl::Duration patience_ = kTeardownPatience;
+  // The progress thread's.
+  absl::Time last_network_use_;
+  absl::Time waiting_since_ = absl::InfiniteFuture();
+  ProgressThread::Registration polling_;
+};
+
+// Polls `done` until it is true or `limit` has passed. Returns its last answer.
+bool PollUntil(absl::FunctionRef<bool()> done, absl::Duration limit);
+
+}  // namespace rccl

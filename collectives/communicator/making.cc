@@ -1,0 +1,238 @@
+#include "collectives/communicator/making.h"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/synchronization/notification.h"
+#include "absl/time/clock.h"
+#include "base/log.h"
+#include "base/status.h"
+#include "base/thread.h"
+
+namespace rccl {
+namespace {
+
+using Made = absl::StatusOr<std::unique_ptr<Engine>>;
+
+Making ChildOf(const Making::Parent& parent, const Making::Config& config,
+               decltype(Making::make) make) {
+  JoinRequest request = parent->request();
+  request.config = config.value_or(request.config);
+  return {.child = std::make_shared<Communicator>(std::move(request)),
+          .parent = parent,
+          .make = std::move(make)};
+}
+
+Made JoinAt(const UniqueId& id, int rank, int size, const JoinRequest& request,
+            const WaitLimit& limit) {
+  return Engine::Start(
+      request,
+      [&](ControlPlane& plane, std::string_view card) {
+        return plane.Join(id, rank, size, card, limit);
+      },
+      limit);
+}
+
+Made DeriveFrom(Team& parent, std::span<const int> ranks, const JoinRequest& request,
+                const WaitLimit& limit) {
+  return Engine::Start(
+      request,
+      [&](ControlPlane& /*plane*/, std::string_view card) {
+        return parent.Derive(ranks, card, limit);
+      },
+      limit);
+}
+
+// Every rank's value, if it has one. `call` is the C function, on which all must agree.
+template <typename T>
+absl::StatusOr<std::vector<std::optional<T>>> Poll(Team& team, std::string_view call,
+                                                   const std::optional<T>& own,
+                                                   const WaitLimit& limit) {
+  std::vector<int> everybody(team.size());
+  std::iota(everybody.begin(), everybody.end(), 0);
+  const std::string_view bytes =
+      own ? std::string_view(reinterpret_cast<const char*>(&*own), sizeof(T)) : "";
+  ASSIGN_OR_RETURN(const std::vector<std::string> answers,
+                   team.Confer(everybody, absl::StrCat(call, bytes), limit));
+  std::vector<std::optional<T>> values(team.size());
+  for (int rank = 0; rank < team.size(); ++rank) {
+    const std::string& answer = answers[rank];
+    if (answer == call) continue;
+    if (!answer.starts_with(call) || answer.size() != call.size() + sizeof(T)) {
+      return absl::FailedPreconditionError(absl::StrCat(team.Describe(team.rank()), " called ",
+                                                        call, ", but ", team.Describe(rank),
+                                                        " makes a communicator in another way"));
+    }
+    std::memcpy(&values[rank].emplace(), answer.data() + call.size(), sizeof(T));
+  }
+  return values;
+}
+
+// `ticket` is the child's in its parent's lineage.
+absl::Status Run(Making& making, uint64_t ticket) {
+  Communicator& child = *making.child;
+  if (making.parent != nullptr) making.parent->lineage().Await(ticket);
+  Made made;
+  try {
+    made = making.make(child.request(), {absl::Now() + child.request().settings.init_timeout,
+                                         &child.cancellation()});
+  } catch (const std::bad_alloc&) {
+    made = absl::ResourceExhaustedError("no memory");
+  }
+  if (making.parent != nullptr) making.parent->lineage().Finish();
+  absl::Status status = made.ok() ? child.cancellation().cause() : made.status();
+  // Nobody waits for this result, and a watchdog may never ask.
+  if (!status.ok() && !absl::IsCancelled(status) && !making.blocking())
+    Log(LogLevel::kError, status.message());
+  // Whoever sees the child ready may destroy the parent, and expects it to go then.
+  making.parent.reset();
+  child.Settle(std::move(made));
+  return status;
+}
+
+// What the threads of a group's makings share.
+struct Crew {
+  std::vector<Making> makings;
+  std::vector<uint64_t> tickets;
+  std::vector<absl::Status> results;
+  absl::Notification go;
+  absl::Status started;
+};
+
+}  // namespace
+
+Making Making::Init(JoinRequest request, std::vector<UniqueId> ids, int rank, int size) {
+  auto make = [ids = std::move(ids), rank, size](const JoinRequest& own, const WaitLimit& limit) {
+    const auto meet = [&](ControlPlane& plane,
+                          std::string_view card) -> absl::StatusOr<std::unique_ptr<Team>> {
+      for (const UniqueId& id : ids) {
+        if (id != ids[0]) RETURN_IF_ERROR(plane.DiscardId(id));
+      }
+      return plane.Join(ids[0], rank, size, card, limit);
+    };
+    return Engine::Start(own, meet, limit);
+  };
+  return {.child = std::make_shared<Communicator>(std::move(request)),
+          .parent = nullptr,
+          .make = std::move(make)};
+}
+
+Making Making::Split(const Parent& parent, const Config& config, std::optional<int> color,
+                     int key) {
+  struct Wish {
+    int color;
+    int key;
+  };
+  const std::optional<Wish> own = color ? std::optional<Wish>({*color, key}) : std::nullopt;
+  return ChildOf(parent, config,
+                 [&team = parent->engine().team(), own](const JoinRequest& request,
+                                                        const WaitLimit& limit) -> Made {
+                   ASSIGN_OR_RETURN(const auto wishes, Poll(team, "ncclCommSplit", own, limit));
+                   if (!own) return nullptr;
+                   std::vector<int> ranks;
+                   std::vector<int> keys(wishes.size());
+                   for (int rank = 0; rank < team.size(); ++rank) {
+                     const std::optional<Wish>& wish = wishes[rank];
+                     if (!wish || wish->color != own->color) continue;
+                     ranks.push_back(rank);
+                     keys[rank] = wish->key;
+                   }
+                   std::ranges::stable_sort(ranks, {}, [&](int rank) { return keys[rank]; });
+                   return DeriveFrom(team, ranks, request, limit);
+                 });
+}
+
+Making Making::Shrink(const Parent& parent, const Config& config, std::vector<int> survivors,
+                      bool abort) {
+  Making making = ChildOf(parent, config,
+                          [&engine = parent->engine(), survivors = std::move(survivors)](
+                              const JoinRequest& request, const WaitLimit& limit) {
+                            // Mapping the child's memory may wait for the kernels that a failure
+                            // holds.
+                            engine.health().ReleaseStreams();
+                            engine.Failure().IgnoreError();
+                            return DeriveFrom(engine.team(), survivors, request, limit);
+                          });
+  making.stops_parent = abort;
+  return making;
+}
+
+Making Making::Grow(const Parent& parent, const Config& config, std::optional<UniqueId> id,
+                    int size) {
+  return ChildOf(parent, config,
+                 [&team = parent->engine().team(), id, size](const JoinRequest& request,
+                                                             const WaitLimit& limit) -> Made {
+                   ASSIGN_OR_RETURN(const auto ids, Poll(team, "ncclCommGrow", id, limit));
+                   std::optional<UniqueId> agreed;
+                   for (const std::optional<UniqueId>& other : ids) {
+                     if (agreed && other && agreed != other)
+                       return absl::InvalidArgumentError("the ranks passed different ids");
+                     if (other) agreed = other;
+                   }
+                   if (!agreed)
+                     return absl::InvalidArgumentError(
+                         "uniqueId is NULL on all ranks; the one that made it must pass it");
+                   return JoinAt(*agreed, team.rank(), size, request, limit);
+                 });
+}
+
+void RetractAll(std::vector<Making>& makings, const absl::Status& cause) {
+  for (Making& making : makings) {
+    making.child->Settle(cause);
+    making.retract();
+  }
+}
+
+absl::StatusOr<Completion> MakeAll(std::vector<Making> makings) {
+  const size_t count = makings.size();
+  const bool blocking = makings[0].blocking();
+  const auto crew = std::make_shared<Crew>();
+  crew->makings = std::move(makings);
+  crew->tickets.resize(count);
+  crew->results.resize(count);
+
+  // Makings wait for each other, so each gets a thread, and none begins unless all can.
+  std::vector<Thread> threads;
+  threads.reserve(count);
+  for (size_t i = blocking ? 1 : 0; i < count && crew->started.ok(); ++i) {
+    absl::StatusOr<Thread> thread = Thread::Start("rccl-init", [crew, i, blocking] {
+      crew->go.WaitForNotification();
+      if (crew->started.ok()) crew->results[i] = Run(crew->makings[i], crew->tickets[i]);
+      // Or a slow making would keep the others' communicators from ending.
+      if (crew->started.ok() && !blocking) crew->makings[i].child.reset();
+    });
+    crew->started = thread.status();
+    if (thread.ok()) threads.push_back(*std::move(thread));
+  }
+  for (size_t i = 0; i < count && crew->started.ok(); ++i) {
+    const Making& making = crew->makings[i];
+    if (making.stops_parent) making.parent->StopWork();
+    if (making.parent != nullptr) crew->tickets[i] = making.parent->Adopt(making.child);
+  }
+  crew->go.Notify();
+  if (!crew->started.ok()) {
+    RetractAll(crew->makings, crew->started);
+    return crew->started;
+  }
+  if (!blocking) {
+    for (Thread& thread : threads) thread.Detach();
+    return Completion::kInProgress;
+  }
+  crew->results[0] = Run(crew->makings[0], crew->tickets[0]);
+  threads.clear();
+
+  // The cause is more use than another rank's report that its peer failed.
+  absl::Status failure;
+  for (const absl::Status& result : crew->results) {
+    if (failure.ok() || (absl::IsUnavailable(failure) && !result.ok())) failure = result;
+  }
+  if (failure.ok()) return Completion::kDone;
+  for (Making& making : crew->makings) making.retract();
+  return failure;
+}
+
+}  // namespace rccl

@@ -1,0 +1,31 @@
+// One rank's calls in a group.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "collectives/call/call.h"
+#include "collectives/communicator/communicator.h"
+#include "collectives/messages/bundle.h"
+
+namespace rccl {
+
+// The collectives run first, in order. Ranks may list sends and receives anywhere among them.
+struct Share {
+  // For a call that is not empty.
+  absl::Status Add(const Call& call);
+  // After the last Add. Refuses what could not run.
+  absl::Status Seal();
+
+  Engine& engine() const { return communicator->engine(); }
+
+  std::shared_ptr<Communicator> communicator;
+  std::vector<void*> streams = {};  // Each once.
+  std::vector<Call> collectives = {};
+  std::vector<std::vector<size_t>> pair_arrays = {};  // What their `pairs` point into.
+  std::vector<Call> messages = {};
+  Bundle bundle = {};  // Of `messages`, once sealed.
+};
+
+}  // namespace rccl

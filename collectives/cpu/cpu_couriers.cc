@@ -1,0 +1,73 @@
+#include "collectives/cpu/cpu_couriers.h"
+
+#include "base/status.h"
+#include "collectives/reduce/cpu_copy.h"
+#include "transport/peer/doorbell.h"
+#include "transport/peer/flags.h"
+
+namespace rccl {
+namespace {
+
+struct HostWords {
+  static uint64_t Acquire(uint64_t* flag) { return rccl::Acquire(flag); }
+  static void Release(uint64_t* flag, uint64_t value) { rccl::Release(flag, value); }
+  static void Return(uint64_t* flag, uint64_t value) { rccl::Release(flag, value); }
+  static uint64_t Load(const uint64_t* word) { return *word; }
+  static void Store(uint64_t* word, uint64_t value) { *word = value; }
+};
+
+}  // namespace
+
+void CpuCouriers::Start(const Bundle& bundle) {
+  messages_ = bundle.messages.data();
+  couriers_.clear();
+  for (const Queue& queue : bundle.queues) {
+    couriers_.emplace_back().Begin(
+        queue, 0, wiring_.mail_ports[queue.link], wiring_.ports[queue.link],
+        {mail_counts_[queue.link][queue.direction], flows_[queue.link][queue.direction].messages});
+  }
+}
+
+absl::StatusOr<bool> CpuCouriers::Step() {
+  bool moved = false;
+  for (size_t i = 0; i < couriers_.size();) {
+    Courier& courier = couriers_[i];
+    ASSIGN_OR_RETURN(const Courier::State state, Step(courier));
+    moved |= state != Courier::State::kWaiting;
+    if (state != Courier::State::kDone) {
+      ++i;
+      continue;
+    }
+    const Queue& queue = courier.queue();
+    mail_counts_[queue.link][queue.direction] = courier.counts().mail;
+    flows_[queue.link][queue.direction].messages = courier.counts().slots;
+    courier = couriers_.back();
+    couriers_.pop_back();
+  }
+  return moved;
+}
+
+absl::StatusOr<Courier::State> CpuCouriers::Step(Courier& courier) {
+  const Queue& queue = courier.queue();
+  // The pump judges ranks of other hosts, whose last messages may still be on their way.
+  const bool near = queue.reach == Queue::kNear;
+  const bool departed = near && health_.HasDeparted(queue.peer);
+  const Courier::State state =
+      courier.Poll<HostWords>(layouts_, [this](uint32_t i) { return messages_[i]; });
+  const Signature own = Signature::OfMessage(queue.direction == kSend, courier.size_bytes());
+  if (state == Courier::State::kMismatch) {
+    return health_.FailMismatch(0, own, queue.peer,
+                                Signature::OfMessage(true, courier.sent_bytes()));
+  }
+  if (state == Courier::State::kWaiting && departed)
+    return health_.FailDeparted(0, own, queue.peer);
+  if (state == Courier::State::kReady) {
+    const Courier::Piece& piece = courier.piece();
+    if (piece.size_bytes != 0) CopyOnCpu(piece.from, {&piece.to, 1}, piece.size_bytes);
+    courier.Commit<HostWords>(layouts_);
+  }
+  if (courier.TakeStored() && near) Doorbell(wiring_.arena.Notice(queue.link)).Ring();
+  return state;
+}
+
+}  // namespace rccl

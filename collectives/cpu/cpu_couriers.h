@@ -1,0 +1,39 @@
+// Runs a bundle of sends and receives on host buffers.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "collectives/call/health.h"
+#include "collectives/cpu/flow_state.h"
+#include "collectives/messages/bundle.h"
+#include "collectives/wiring/wiring.h"
+
+namespace rccl {
+
+// Part of a CpuExecutor, from which it borrows its arguments.
+class CpuCouriers {
+ public:
+  CpuCouriers(const Wiring& wiring, Health& health, FlowStates& flows)
+      : wiring_(wiring), layouts_(wiring.mail_layouts()), health_(health), flows_(flows) {}
+
+  // `bundle` must stay until it is done.
+  void Start(const Bundle& bundle);
+  bool done() const { return couriers_.empty(); }
+  // Gives each courier one turn. Returns whether any got anywhere.
+  absl::StatusOr<bool> Step();
+
+ private:
+  absl::StatusOr<Courier::State> Step(Courier& courier);
+
+  const Wiring& wiring_;
+  const MailLayouts layouts_;
+  Health& health_;
+  FlowStates& flows_;
+  uint64_t mail_counts_[kMaxLinks][2] = {};
+  const Message* messages_ = nullptr;
+  std::vector<Courier> couriers_;  // Those that are not done.
+};
+
+}  // namespace rccl

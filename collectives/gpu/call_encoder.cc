@@ -1,0 +1,124 @@
+#include "collectives/gpu/call_encoder.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "base/sizes.h"
+#include "base/status.h"
+#include "collectives/gpu/packet_choice.h"
+
+namespace rccl {
+namespace {
+
+static_assert(sizeof(GroupArguments) <= 4096);
+
+uint32_t PackedWords(const Plan& plan) {
+  return (plan.link_count * sizeof(Link) + plan.move_count * sizeof(Move) +
+          plan.operand_count * sizeof(Operand)) /
+         4;
+}
+
+void Pack(const Plan& plan, uint32_t* words) {
+  void* end = mempcpy(words, plan.links, plan.link_count * sizeof(Link));
+  end = mempcpy(end, plan.moves, plan.move_count * sizeof(Move));
+  std::memcpy(end, plan.operands, plan.operand_count * sizeof(Operand));
+}
+
+}  // namespace
+
+CallEncoder::CallEncoder(const LoadedKernels& kernels, const Wiring& wiring, KernelState* state,
+                         StatusPage* status)
+    : kernels_(kernels),
+      wiring_(wiring),
+      state_(state),
+      status_(status),
+      scheduler_(wiring.placement, wiring.tree, wiring.rank, wiring.geometry.capacity) {
+  const int ranks = static_cast<int>(wiring.ports.size());
+  // A kernel computes addresses from every port, even those that it does not use.
+  const Port any = wiring.ports[wiring.self() == 0 ? ranks - 1 : 0];
+  for (int rank = 0; rank < kMaxPacketRanks; ++rank) {
+    group_.ports[rank] = packets_.ports[rank] =
+        rank < ranks && rank != wiring.self() ? wiring.ports[rank] : any;
+  }
+}
+
+absl::StatusOr<KernelLaunch> CallEncoder::Encode(std::span<const Call>& calls) {
+  KernelLaunch group{.kernel = kernels_.group, .arguments = BytesOf(group_), .long_arguments = {}};
+  group_.word_count = 0;
+  size_t taken = 0;
+  while (
+      calls.size() > 1 && taken < calls.size() &&
+      (taken == 0 || (calls[taken].launch_event == nullptr && calls[taken - 1].bias == nullptr))) {
+    ASSIGN_OR_RETURN(const KernelLaunch one, EncodeOne(calls[taken]));
+    if (!AddToGroup(one, group)) break;
+    ++taken;
+  }
+  const Call& first = calls.front();
+  calls = calls.subspan(std::max<size_t>(taken, 1));
+  if (taken <= 1) return EncodeOne(first);
+  return group_.word_count == 0 ? KernelLaunch() : group;
+}
+
+bool CallEncoder::AddToGroup(const KernelLaunch& one, KernelLaunch& group) {
+  if (one.kernel == nullptr) return true;
+  const bool is_plan = one.kernel == kernels_.plan;
+  const size_t size_bytes = is_plan ? offsetof(PlanArguments, words) + size_t{4} * plan_.word_count
+                                    : offsetof(PacketArguments, ports);
+  const auto words = static_cast<uint32_t>(DivideUp(size_bytes, 8));
+  if (!one.long_arguments.empty() || group_.word_count + 1 + words > GroupArguments::kWords)
+    return false;
+  group_.words[group_.word_count] = std::bit_cast<uint64_t>(
+      GroupArguments::Entry{words, static_cast<uint16_t>(one.blocks), is_plan});
+  std::memcpy(group_.words + group_.word_count + 1, one.arguments.data(), size_bytes);
+  group_.word_count += 1 + words;
+  group.blocks = std::max(group.blocks, one.blocks);
+  group.threads = std::max(group.threads, one.threads);
+  return true;
+}
+
+absl::StatusOr<KernelLaunch> CallEncoder::EncodeOne(const Call& call) {
+  const int ranks = wiring_.placement.rank_count();
+  const int most = kernels_.block_threads;
+  if (const std::optional<PacketLaunch> packets =
+          ChoosePackets(call, wiring_.rank, ranks, wiring_.geometry.layout)) {
+    // Whole waves, and if there is room one more for the greetings.
+    const int wave = kernels_.device->properties().wave_size;
+    const int workers =
+        std::min(most, (static_cast<int>(packets->workers) + wave - 1) / wave * wave);
+    packets_.call = ArgumentsOf(call);
+    packets_.exchange = packets->exchange;
+    packets_.workers = workers;
+    return KernelLaunch{kernels_.PacketsFor(ranks),
+                        static_cast<int>(packets->blocks),
+                        std::min(most, workers + wave),
+                        BytesOf(packets_),
+                        {}};
+  }
+  RETURN_IF_ERROR(scheduler_.Make(call));
+  const Plan& plan = scheduler_.plan();
+  if (ranks == 1 && plan.move_count == 0) return KernelLaunch();
+  plan_.call = ArgumentsOf(call);
+  plan_.scalar = call.scalar;
+  plan_.outline = static_cast<const PlanOutline&>(plan);
+  plan_.word_count = PackedWords(plan);
+  const bool is_long = plan_.word_count > PlanArguments::kInlineWords;
+  Pack(plan, is_long ? long_plan_ : plan_.words);
+  return KernelLaunch{kernels_.plan, static_cast<int>(plan.busy_lanes()), most, BytesOf(plan_),
+                      std::as_bytes(std::span(long_plan_, is_long ? plan_.word_count : 0))};
+}
+
+CallArguments CallEncoder::ArgumentsOf(const Call& call) const {
+  return {.state = state_,
+          .status = status_,
+          .input = call.input,
+          .output = call.output,
+          .signature = Signature::Of(call),
+          .arithmetic = Arithmetic::Of(call, wiring_.placement.rank_count()),
+          .layout = wiring_.geometry.layout,
+          .packet_period = wiring_.geometry.packet_period,
+          .neighbour_count = static_cast<uint32_t>(wiring_.neighbours().size()),
+          .self = static_cast<uint32_t>(wiring_.self())};
+}
+
+}  // namespace rccl

@@ -1,0 +1,51 @@
+// Turns collectives into the arguments of kernels.
+#pragma once
+
+#include <span>
+
+#include "absl/status/status.h"
+#include "collectives/gpu/kernel_arguments.h"
+#include "collectives/gpu/loaded_kernels.h"
+#include "collectives/schedule/schedule.h"
+#include "collectives/wiring/wiring.h"
+
+namespace rccl {
+
+struct KernelLaunch {
+  gpu::Kernel kernel = nullptr;  // Null if there is nothing to do.
+  int blocks = 0;
+  int threads = 0;
+  std::span<const std::byte> arguments;
+  std::span<const std::byte> long_arguments;  // For KernelState, ahead of the launch.
+};
+
+// Borrows its arguments. A launch that it returns is valid until its next call. Not thread-safe.
+// Allocates nothing.
+class CallEncoder {
+ public:
+  CallEncoder(const LoadedKernels& kernels, const Wiring& wiring, KernelState* state,
+              StatusPage* status);
+
+  // One launch for as many of `calls` as can share it, which are then dropped from the span. None
+  // is empty. Only the first may have a launch event, and only the last a bias.
+  absl::StatusOr<KernelLaunch> Encode(std::span<const Call>& calls);
+
+ private:
+  absl::StatusOr<KernelLaunch> EncodeOne(const Call& call);
+  CallArguments ArgumentsOf(const Call& call) const;
+  // Returns whether there was room.
+  bool AddToGroup(const KernelLaunch& one, KernelLaunch& group);
+
+  const LoadedKernels& kernels_;
+  const Wiring& wiring_;
+  KernelState* const state_;
+  StatusPage* const status_;
+  Scheduler scheduler_;
+
+  PacketArguments packets_ = {};
+  PlanArguments plan_ = {};
+  uint32_t long_plan_[kMaxPlanWords] = {};
+  GroupArguments group_ = {};
+};
+
+}  // namespace rccl

@@ -1,0 +1,96 @@
+// The kernel that runs several collectives in one launch, each just as its own kernel would.
+#pragma once
+
+// clang-format off
+#include "toolchain/device.h"
+// clang-format on
+
+#include <cstdint>
+
+#include "collectives/gpu/device_call.h"
+#include "collectives/gpu/device_packets.h"
+#include "collectives/gpu/device_plan.h"
+#include "collectives/gpu/kernel_arguments.h"
+
+namespace rccl {
+
+// A block's shared memory.
+struct GroupState {
+  LaneState lane;
+  // The running call's PacketArguments or PlanArguments.
+  alignas(16) std::byte arguments[sizeof(PlanArguments)];
+  uint64_t abandoned;
+};
+
+// What the end of a kernel does for a single call: a call may read an earlier one's result, and a
+// greeting promises that no block still uses the packets of the call before last.
+DEVICE_FUNCTION void AwaitAllBlocks(const CallArguments& arguments, const DeviceCall& call) {
+  uint64_t* finished = arguments.state->finished;
+  for (uint32_t block = device::ThreadIndex(); block < device::BlockCount();
+       block += device::BlockSize()) {
+    if (block == device::BlockIndex()) device::StoreRelease(finished + block, call.sequence());
+  }
+  for (uint32_t block = device::ThreadIndex(); block < device::BlockCount();
+       block += device::BlockSize()) {
+    call.Await([&]() -> uint64_t {
+      return device::LoadAcquire(finished + block) < call.sequence() ? uint64_t{1} << arguments.self
+                                                                     : 0;
+    });
+  }
+}
+
+DEVICE_FUNCTION void LoadEntry(const GroupArguments& group, uint32_t at,
+                               GroupArguments::Entry entry, GroupState& shared) {
+  const auto put = [&](uint32_t offset, const auto& value) {
+    __builtin_memcpy(__builtin_assume_aligned(shared.arguments + offset, 8), &value, sizeof value);
+  };
+  for (uint32_t i = device::ThreadIndex(); i < entry.word_count; i += device::BlockSize()) {
+    put(8 * i, group.words[at + i]);
+  }
+  if (const uint32_t rank = device::ThreadIndex(); entry.is_plan == 0 && rank < kMaxPacketRanks) {
+    put(offsetof(PacketArguments, ports) + rank * sizeof(Port), group.ports[rank]);
+  }
+  // One thread, since other blocks may give up at any time.
+  if (device::ThreadIndex() == device::BlockSize() - 1) {
+    static_assert(offsetof(CallArguments, state) == 0);
+    shared.abandoned =
+        device::LoadRelaxed(&__builtin_bit_cast(KernelState*, group.words[at])->abandoned);
+  }
+}
+
+DEVICE_FUNCTION void RunGroup(const GroupArguments& group, GroupState& shared) {
+  const auto& packets = *reinterpret_cast<const PacketArguments*>(shared.arguments);
+  const auto& plan = *reinterpret_cast<const PlanArguments*>(shared.arguments);
+  const auto& common = *reinterpret_cast<const CallArguments*>(shared.arguments);
+#pragma unroll 1
+  for (uint32_t at = 0; at < group.word_count;) {
+    const auto entry = __builtin_bit_cast(GroupArguments::Entry, group.words[at]);
+    LoadEntry(group, at + 1, entry, shared);
+    at += 1 + entry.word_count;
+    device::Barrier();
+    if (shared.abandoned != 0) {
+      // The next kernel must not take itself for the call that gave up.
+      if (device::ThreadIndex() == 0) {
+        device::Store(&common.state->sequence[device::BlockIndex()], shared.abandoned);
+      }
+      return;
+    }
+    const DeviceCall call(common, 0);
+    if (device::BlockIndex() >= entry.blocks) {
+      device::Barrier();
+      call.Count();
+    } else if (entry.is_plan != 0) {
+      LaneRunner(plan, call, shared.lane).Run();
+    } else {
+      RunPackets<kMaxPacketRanks>(packets, call, entry.blocks);
+    }
+    if (at == group.word_count) return;
+    device::Barrier();
+    if (device::BlockCount() > 1) {
+      AwaitAllBlocks(common, call);
+      device::Barrier();
+    }
+  }
+}
+
+}  // namespace rccl

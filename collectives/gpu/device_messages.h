@@ -1,0 +1,184 @@
+// The kernel for a group's sends and receives. Each block is a lane, with a courier for each queue.
+#pragma once
+
+// clang-format off
+#include "toolchain/device.h"
+// clang-format on
+
+#include <cstdint>
+
+#include "collectives/gpu/device_moves.h"
+#include "collectives/gpu/device_status.h"
+#include "collectives/gpu/kernel_arguments.h"
+#include "collectives/messages/courier.h"
+
+namespace rccl {
+
+// A block's shared memory.
+struct PostState {
+  Courier couriers[kMaxQueues];
+  Courier::State states[kMaxQueues];
+  Transfer transfers[kMaxQueues];
+  std::byte* addresses[2 * kMaxQueues];
+  uint64_t departed;
+  // The last rounds in which a courier had a piece, and in which one was not done.
+  uint32_t moved_in;
+  uint32_t busy_in;
+  bool stopped;  // Like `departed`, written while pieces are copied and read while couriers poll.
+  bool failed;   // The other way round.
+};
+
+// In each round single threads poll the couriers, and then all waves copy the pieces that are
+// ready. No courier waits for another, so a peer that is late delays only its own messages.
+class PostRunner {
+ public:
+  DEVICE_FUNCTION PostRunner(const MessageArguments& arguments, PostState& shared)
+      : arguments_(arguments), state_(*arguments.state), shared_(shared) {}
+
+  DEVICE_FUNCTION void Run() const {
+    ForEachQueue([&](uint32_t i) { Begin(i); });
+    if (device::ThreadIndex() == device::BlockSize() - 1) {
+      // One thread, since other blocks may give up at any time.
+      shared_.stopped = device::LoadRelaxed(&state_.abandoned) != 0;
+      shared_.failed = false;
+      shared_.departed = shared_.moved_in = shared_.busy_in = 0;
+    }
+    device::Barrier();
+    if (shared_.stopped) return;
+    uint32_t spins = 0;
+#pragma unroll 1
+    for (uint32_t round = 1;; ++round) {
+      ForEachQueue([&](uint32_t i) { Poll(i, round); });
+      device::Barrier();
+      if (shared_.failed || shared_.busy_in != round) return;
+      if (shared_.moved_in == round) {
+        CopyPieces();
+        spins = 0;
+      } else {
+        if (TimeToLook(++spins) && device::ThreadIndex() == 0) Look(spins);
+        device::Pause();
+      }
+      device::Barrier();
+      if (shared_.stopped) return Abandon();
+    }
+  }
+
+ private:
+  struct Words {
+    static DEVICE_FUNCTION uint64_t Acquire(const uint64_t* flag) {
+      return device::LoadAcquire(flag);
+    }
+    static DEVICE_FUNCTION void Release(uint64_t* flag, uint64_t value) {
+      device::StoreRelease(flag, value);
+    }
+    static DEVICE_FUNCTION void Return(uint64_t* flag, uint64_t value) {
+      device::StoreAfterLoads(flag, value);
+    }
+    static DEVICE_FUNCTION uint64_t Load(const uint64_t* word) { return device::Load(word); }
+    static DEVICE_FUNCTION void Store(uint64_t* word, uint64_t value) {
+      device::Store(word, value);
+    }
+  };
+
+  // Across the waves first, so that one courier's fence delays few others.
+  template <typename Job>
+  DEVICE_FUNCTION void ForEachQueue(const Job& job) const {
+    const uint32_t waves = device::BlockSize() / device::WaveSize();
+    const uint32_t thread = device::ThreadIndex();
+#pragma unroll 1
+    for (uint32_t i = thread % device::WaveSize() * waves + thread / device::WaveSize();
+         i < arguments_.queue_count; i += device::BlockSize()) {
+      job(i);
+    }
+  }
+
+  template <typename T>
+  static DEVICE_FUNCTION T LoadTwoWords(const void* from) {
+    const auto* words = static_cast<const uint64_t*>(from);
+    return __builtin_bit_cast(T, device::Pair{device::Load(words), device::Load(words + 1)});
+  }
+
+  // The queues and then the messages, which have two words each.
+  template <typename T>
+  DEVICE_FUNCTION T Item(size_t index) const {
+    if (arguments_.word_count > MessageArguments::kInlineWords) {
+      return LoadTwoWords<T>(state_.long_arguments + 4 * index);
+    }
+    return __builtin_bit_cast(
+        T, device::Pair{arguments_.words[2 * index], arguments_.words[2 * index + 1]});
+  }
+
+  DEVICE_FUNCTION uint64_t* MailCount(const Queue& queue) const {
+    return &state_.mail[queue.link][queue.direction];
+  }
+  DEVICE_FUNCTION uint64_t* SlotCount(const Queue& queue) const {
+    return &state_.messages[device::BlockIndex()][queue.link][queue.direction];
+  }
+
+  DEVICE_FUNCTION void Begin(uint32_t i) const {
+    const auto queue = Item<Queue>(i);
+    const uint32_t lane = device::BlockIndex();
+    shared_.couriers[i].Begin(
+        queue, lane, LoadTwoWords<Port>(state_.mail_ports + queue.link),
+        LoadTwoWords<Port>(state_.ports + queue.link),
+        {lane == 0 ? device::Load(MailCount(queue)) : 0, device::Load(SlotCount(queue))});
+    shared_.states[i] = Courier::State::kWaiting;
+  }
+
+  DEVICE_FUNCTION void Poll(uint32_t i, uint32_t round) const {
+    using enum Courier::State;
+    Courier& courier = shared_.couriers[i];
+    if (shared_.states[i] == kDone) return;
+    // The barrier since the copy extends the courier's release to the block.
+    if (shared_.states[i] == kReady) courier.Commit<Words>(arguments_.layouts);
+    const Queue& queue = courier.queue();
+    const bool departed = queue.reach == Queue::kNear && (shared_.departed >> queue.link & 1) != 0;
+    const Courier::State state = shared_.states[i] = courier.Poll<Words>(
+        arguments_.layouts,
+        [&](uint32_t index) { return Item<Message>(arguments_.queue_count + index); });
+    shared_.transfers[i].tiles = 0;
+    if (state == kDone) {
+      if (device::BlockIndex() == 0) device::Store(MailCount(queue), courier.counts().mail);
+      device::Store(SlotCount(queue), courier.counts().slots);
+      return;
+    }
+    shared_.busy_in = round;
+    if (state == kReady) {
+      const Courier::Piece& piece = courier.piece();
+      const Move move{
+          .first_operand = static_cast<uint16_t>(2 * i), .source_count = 1, .target_count = 1};
+      shared_.addresses[move.first_operand] = const_cast<std::byte*>(piece.from);
+      shared_.addresses[move.first_operand + 1] = piece.to;
+      shared_.transfers[i] =
+          MakeTransfer(move, {}, piece.size_bytes, (LowBits(piece.from) | LowBits(piece.to)) % 16);
+      shared_.moved_in = round;
+    } else if (state == kMismatch || departed) {
+      ReportAndHold(arguments_.status, queue.link,
+                    {state == kMismatch ? KernelReport::kMismatch : KernelReport::kDeparted,
+                     static_cast<uint64_t>(queue.peer), 0,
+                     Signature::OfMessage(queue.direction == kSend, courier.size_bytes()),
+                     Signature::OfMessage(true, courier.sent_bytes())});
+      Abandon();
+      shared_.failed = true;
+    }
+  }
+
+  DEVICE_FUNCTION void Look(uint32_t spins) const {
+    shared_.stopped = !LookAtStatus(arguments_.status, spins, shared_.departed);
+  }
+
+  DEVICE_FUNCTION void Abandon() const { device::StoreRelaxed(&state_.abandoned, UINT64_MAX); }
+
+  DEVICE_FUNCTION void CopyPieces() const {
+    ForEachTile(shared_.transfers, arguments_.queue_count,
+                [&](const Transfer& transfer, uint32_t index) {
+                  Tile(transfer, shared_.addresses, index).Copy();
+                });
+  }
+
+  const MessageArguments& arguments_;
+  KernelState& state_;
+  PostState& shared_;
+};
+
+}  // namespace rccl

@@ -1,0 +1,44 @@
+// The kernels' side of the status page.
+#pragma once
+
+// clang-format off
+#include "toolchain/device.h"
+// clang-format on
+
+#include <cstdint>
+
+#include "collectives/gpu/kernel_arguments.h"
+
+namespace rccl {
+
+// Whether a wait that has spun so often looks at the page, which is across the host's bus.
+DEVICE_FUNCTION bool TimeToLook(uint32_t spins) { return spins % 1024 == 256; }
+
+// Returns false if the kernel must end. Else `departed` gets a bit for each neighbour that has.
+DEVICE_FUNCTION bool LookAtStatus(StatusPage* status, uint32_t spins, uint64_t& departed) {
+  const uint64_t order = device::LoadRelaxed(&status->order);
+  if (order == StatusPage::kStop) return false;
+  if (order == StatusPage::kTellOfWaits)
+    device::StoreRelaxed(&status->waits[spins < 1024 ? 0 : 1], 1);
+  departed = device::LoadAcquire(&status->departed);
+  return true;
+}
+
+// Tells the host, and holds the stream so that no later kernel consumes half a result.
+DEVICE_FUNCTION void ReportAndHold(StatusPage* status, uint32_t link, const KernelReport& what) {
+  KernelReport& report = status->reports[link];
+  // Relaxed: threads that race here store the same values, and `kind` publishes them.
+  device::StoreRelaxed(&report.peer, what.peer);
+  device::StoreRelaxed(&report.sequence, what.sequence);
+  device::StoreRelaxed(&report.own.size_bytes, what.own.size_bytes);
+  device::StoreRelaxed(&report.own.kind, what.own.kind);
+  if (what.kind == KernelReport::kMismatch) {
+    device::StoreRelaxed(&report.theirs.size_bytes, what.theirs.size_bytes);
+    device::StoreRelaxed(&report.theirs.kind, what.theirs.kind);
+  }
+  device::StoreRelease(&report.kind, what.kind);
+  device::StoreRelease(&status->reported, 1);
+  while (device::LoadRelaxed(&status->order) != StatusPage::kStop) device::Pause();
+}
+
+}  // namespace rccl

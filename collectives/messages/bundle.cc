@@ -1,0 +1,79 @@
+#include "collectives/messages/bundle.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
+
+namespace rccl {
+namespace {
+
+Queue QueueFor(const Call& call, const Placement& placement, int rank) {
+  const std::span<const int> neighbours = placement.neighbours(rank);
+  const int count = static_cast<int>(neighbours.size());
+  const int peer = call.root;
+  const int before =
+      static_cast<int>(std::ranges::lower_bound(neighbours, peer) - neighbours.begin());
+  const bool near = before < count && neighbours[before] == peer;
+  const bool sends = call.collective == Collective::kSendTo;
+  const int distance = (before - placement.local_index(rank)) * (sends ? 1 : -1);
+  return {.first = 0,
+          .count = 0,
+          .peer = peer,
+          .link = static_cast<uint8_t>(near ? before : count + peer - before),
+          .direction = sends ? kSend : kReceive,
+          .reach = peer == rank ? Queue::kSelf
+                   : near       ? Queue::kNear
+                                : Queue::kFar,
+          .turn = static_cast<uint8_t>((distance + count) % count * 256 / count)};
+}
+
+// Leaves one queue of the two that a rank has with itself.
+absl::Status PairWithSelf(Bundle& bundle) {
+  const auto own = std::ranges::find(bundle.queues, Queue::kSelf, &Queue::reach);
+  if (own == bundle.queues.end()) return absl::OkStatus();
+  uint32_t counts[2] = {};
+  for (auto queue = own; queue != bundle.queues.end() && queue->reach == Queue::kSelf; ++queue) {
+    counts[queue->direction] = queue->count;
+  }
+  if (counts[kSend] != counts[kReceive]) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "rank ", own->peer, " has ", counts[kSend], " sends to itself and ", counts[kReceive],
+        " receives from itself; each needs the other in the same group"));
+  }
+  for (uint32_t i = own->first; i < own->first + own->count; ++i) {
+    const uint64_t sent = bundle.messages[i].size_bytes;
+    const uint64_t received = bundle.messages[i + own->count].size_bytes;
+    if (sent == received) continue;
+    return absl::FailedPreconditionError(absl::StrCat("rank ", own->peer, " sends ", sent,
+                                                      " bytes to itself, but receives ", received));
+  }
+  bundle.queues.erase(own + 1);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Bundle> Bundle::Of(std::span<Call> calls, const Placement& placement, int rank) {
+  const auto pair_of = [](const Call& call) { return std::pair(call.root, call.collective); };
+  if (!std::ranges::is_sorted(calls, {}, pair_of)) std::ranges::stable_sort(calls, {}, pair_of);
+  Bundle bundle;
+  bundle.queues.reserve(std::min<size_t>(calls.size(), kMaxQueues));
+  bundle.messages.reserve(calls.size());
+  for (uint32_t i = 0; i < calls.size(); ++i) {
+    const Call& call = calls[i];
+    if (i == 0 || pair_of(call) != pair_of(calls[i - 1])) {
+      bundle.queues.emplace_back(QueueFor(call, placement, rank)).first = i;
+    }
+    ++bundle.queues.back().count;
+    // A send's data is only read.
+    std::byte* data =
+        call.collective == Collective::kSendTo ? const_cast<std::byte*>(call.input) : call.output;
+    bundle.messages.push_back({data, call.size_bytes()});
+  }
+  RETURN_IF_ERROR(PairWithSelf(bundle));
+  return bundle;
+}
+
+}  // namespace rccl
