@@ -1,0 +1,139 @@
+#include <algorithm>
+#include <cstring>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "base/status_matchers.h"
+#include "collectives/messages/bundle.h"
+#include "collectives/messages/courier.h"
+
+namespace rccl {
+namespace {
+
+using enum Collective;
+using enum Courier::State;
+
+Call MessageCall(Collective collective, int peer, size_t count) {
+  return {.collective = collective, .root = peer, .count = count};
+}
+
+absl::StatusOr<Bundle> BundleOf(std::vector<Call> calls, int rank) {
+  return Bundle::Of(calls, Placement(std::vector<std::string>{"a", "b", "a", "b", "a"}), rank);
+}
+
+TEST(BundleTest, KeepsEachPairsOrderAndFindsItsLink) {
+  ASSERT_OK_AND_ASSIGN(const Bundle bundle,
+                       BundleOf({MessageCall(kSendTo, 4, 1), MessageCall(kReceiveFrom, 2, 2), MessageCall(kReceiveFrom, 3, 3),
+                                 MessageCall(kSendTo, 4, 0), MessageCall(kSendTo, 2, 2), MessageCall(kSendTo, 1, 5)}, 2));
+  std::vector<std::vector<uint64_t>> rows;
+  for (const Queue& queue : bundle.queues) {
+    auto& row = rows.emplace_back(std::vector<uint64_t>{queue.link, queue.direction, queue.reach});
+    for (uint32_t i = 0; i < queue.count; ++i) row.push_back(bundle.messages[queue.first + i].size_bytes);
+  }
+  EXPECT_EQ(rows, (std::vector<std::vector<uint64_t>>{{3, kSend, Queue::kFar, 5}, {1, kSend, Queue::kSelf, 2},
+                                                      {4, kReceive, Queue::kFar, 3}, {2, kSend, Queue::kNear, 1, 0}}));
+}
+
+TEST(BundleTest, BothEndsOfAPairStartOnOneLane) {
+  const auto turn = [](Collective collective, int peer, int rank) {
+    return BundleOf({MessageCall(collective, peer, 1)}, rank).value().queues[0].turn;
+  };
+  EXPECT_EQ(turn(kSendTo, 2, 0), turn(kReceiveFrom, 0, 2));
+  EXPECT_EQ(turn(kSendTo, 0, 4), turn(kReceiveFrom, 4, 0));
+  EXPECT_NE(turn(kSendTo, 2, 0), turn(kSendTo, 4, 0));
+}
+
+TEST(BundleTest, MessagesToOneselfMustPairUp) {
+  const auto refused = [](const char* text) { return IsError(absl::StatusCode::kFailedPrecondition, text); };
+  EXPECT_THAT(BundleOf({MessageCall(kReceiveFrom, 1, 4)}, 1), refused("0 sends to itself and 1 receives"));
+  EXPECT_THAT(BundleOf({MessageCall(kReceiveFrom, 1, 4), MessageCall(kSendTo, 1, 3)}, 1), refused("sends 3 bytes to itself, but receives 4"));
+}
+
+struct PlainWords {
+  static uint64_t Acquire(const uint64_t* flag) { return *flag; }
+  static uint64_t Load(const uint64_t* word) { return *word; }
+  static void Store(uint64_t* word, uint64_t value) { *word = value; }
+  static void Release(uint64_t* flag, uint64_t value) { *flag = value; }
+  static void Return(uint64_t* flag, uint64_t value) { *flag = value; }
+};
+
+// A sender and a receiver, whose couriers take single steps in a random order.
+class Pair {
+ public:
+  explicit Pair(uint32_t seed) : random_(seed) {
+    layouts_.slots = {.lanes = 1 + Pick(5), .depth = 2U << Pick(2), .slot_bytes = 256 * (1 + Pick(100))};
+    layouts_.near = {.depth = 4, .slot_bytes = 256 * (1 + Pick(4))};
+    for (auto& region : regions_) region.resize((layouts_.slots.size_bytes() + layouts_.near.size_bytes()) / 8);
+    couriers_.resize(size_t{2} * layouts_.slots.lanes);
+    for (Courier& courier : couriers_) courier.Begin({}, 0, {}, {}, {});
+  }
+
+  uint32_t Pick(uint32_t bound) { return random_() % bound; }
+
+  // Returns how the receiver's lane 0 ended.
+  Courier::State Carry(const std::vector<Message> (&messages)[2]) {
+    const auto turn = static_cast<uint8_t>(Pick(256));
+    for (uint32_t i = 0; i < couriers_.size(); ++i) {
+      const auto end = static_cast<Direction>(i % 2);
+      const Port slots{reinterpret_cast<std::byte*>(regions_[end].data()), reinterpret_cast<std::byte*>(regions_[1 - end].data())};
+      const size_t tail = layouts_.slots.size_bytes();
+      couriers_[i].Begin({0, static_cast<uint32_t>(messages[end].size()), 0, 0, end, Queue::kNear, turn}, i / 2,
+                         {slots.in + tail, slots.out + tail}, slots, couriers_[i].counts());
+    }
+    std::vector<Courier::State> states(couriers_.size(), kWaiting);
+    for (int idle = 0; idle < 1000; ++idle) {
+      const uint32_t i = Pick(couriers_.size());
+      Courier& courier = couriers_[i];
+      if (states[i] == kReady) {
+        std::copy_n(courier.piece().from, courier.piece().size_bytes, courier.piece().to);
+        courier.Commit<PlainWords>(layouts_);
+        states[i] = kWaiting;
+        idle = 0;
+      } else if (states[i] == kWaiting) {
+        states[i] = courier.Poll<PlainWords>(layouts_, [&](uint32_t index) { return messages[i % 2][index]; });
+      }
+    }
+    if (states[kReceive] == kDone) EXPECT_THAT(states, testing::Each(kDone));
+    return states[kReceive];
+  }
+
+ private:
+  std::mt19937 random_;
+  MailLayouts layouts_;
+  std::vector<uint64_t> regions_[2];
+  std::vector<Courier> couriers_;  // By lane, then Direction.
+};
+
+TEST(CourierTest, CarriesAnyMessagesUnderAnyInterleaving) {
+  for (uint32_t seed = 0; seed < 100; ++seed) {
+    Pair pair(seed);
+    for (int group = 0; group < 3; ++group) {
+      std::vector<std::vector<std::byte>> buffers[2];
+      std::vector<Message> messages[2];
+      for (uint32_t left = 1 + pair.Pick(8); left > 0; --left) {
+        const size_t size_bytes = pair.Pick(1U << pair.Pick(19));
+        for (const Direction end : {kSend, kReceive}) {
+          messages[end].push_back({buffers[end].emplace_back(size_bytes).data(), size_bytes});
+        }
+        std::ranges::generate(buffers[kSend].back(), [&] { return static_cast<std::byte>(pair.Pick(256)); });
+      }
+      ASSERT_EQ(pair.Carry(messages), kDone) << "seed " << seed;
+      ASSERT_TRUE(buffers[kSend] == buffers[kReceive]) << "seed " << seed;
+    }
+  }
+}
+
+TEST(CourierTest, SizesThatDifferAreSeenWhicheverWayEachWouldGo) {
+  constexpr size_t kSizes[] = {0, 100, 70'000, 200'000};
+  for (const size_t sent : kSizes) {
+    for (const size_t received : kSizes) {
+      std::vector<std::byte> from(sent);
+      std::vector<std::byte> to(received);
+      EXPECT_EQ(Pair(1).Carry({{{from.data(), sent}}, {{to.data(), received}}}), sent == received ? kDone : kMismatch);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace rccl
