@@ -26,6 +26,14 @@ test_every_root_on_threads_in_groups() {
   expect_rows $(((4 * 4 + 5) * 2)) "${perf[@]}" --threads --ranks 4 -r all -m 2
 }
 
+# One rank sends to itself, and two send to and receive from the same peer.
+test_sendrecv() {
+  local ranks
+  for ranks in 1 2 3; do
+    expect_rows $((12 * 2)) "${perf[@]}" --collective sendrecv --ranks $ranks -d all -m $ranks
+  done
+}
+
 test_against_another_communicator() {
   expect_rows 18 "${perf[@]}" --against ./librccl.so,NCCL_MAX_CTAS=4 --placement out
   grep -qE '^# +all +all +[0-9.]+  \(18 cells\)' "$out"
@@ -35,13 +43,15 @@ test_against_mpi() {
   export HOME=$TEST_TMPDIR
   export ASAN_OPTIONS=detect_leaks=0 # Open MPI leaks.
   export TSAN_OPTIONS=report_bugs=0  # Its threads synchronise where TSan cannot see.
-  expect_rows $(((3 * 2 + 6) * 3 * 2)) "$mpirun" -n 3 --oversubscribe --allow-run-as-root \
+  expect_rows $(((3 * 2 + 7) * 3 * 2)) "$mpirun" -n 3 --oversubscribe --allow-run-as-root \
     --mca plm isolated --mca btl self,vader --mca btl_vader_single_copy_mechanism none \
-    --mca oob_tcp_if_include lo "${perf[@]}" --against mpi -d int8,half,double -o sum,max -r 2
+    --mca oob_tcp_if_include lo "${perf[@]}" --against mpi -d int8,half,double -o sum,max -r 2 \
+    --collective all,sendrecv
   grep -q "^# peer1 .*Open MPI" "$out"
   # MPI cannot reduce halves.
   grep -qE '^# +all_reduce +eager +[0-9.]+  \(16 cells\)' "$out"
   grep -qE '^# +broadcast +eager +[0-9.]+  \(12 cells\)' "$out"
+  grep -qE '^# +sendrecv +eager +[0-9.]+  \(12 cells\)' "$out"
 }
 
 run_cases
