@@ -107,8 +107,9 @@ absl::Status MeasureLive(const Options& options, Rank& rank, Report& report) {
   report.Figure(name + "threads added", added.threads, "", kMostThreads);
   report.Figure(name + "mappings added", added.mappings, "");
   report.Figure(name + "resident memory added", added.resident_mib, "MiB");
-  if (rank.driver() != nullptr)
+  if (rank.driver() != nullptr) {
     report.Figure(name + "device memory added", added.device_mib, "MiB");
+  }
   return stock.DestroyAll();
 }
 
