@@ -11,15 +11,23 @@
 
 namespace rccl {
 
+#if defined(__HIP__) || defined(__CUDA__)
+inline constexpr uint32_t kSpinsPerLook = 1024;
+#else
+inline constexpr uint32_t kSpinsPerLook = 8;  // The fake GPU sleeps for up to 4 ms in each.
+#endif
+
 // Whether a wait that has spun so often looks at the page, which is across the host's bus.
-DEVICE_FUNCTION bool TimeToLook(uint32_t spins) { return spins % 1024 == 256; }
+DEVICE_FUNCTION bool TimeToLook(uint32_t spins) {
+  return spins % kSpinsPerLook == kSpinsPerLook / 4;
+}
 
 // Returns false if the kernel must end. Else `departed` gets a bit for each neighbour that has.
 DEVICE_FUNCTION bool LookAtStatus(StatusPage* status, uint32_t spins, uint64_t& departed) {
   const uint64_t order = device::LoadRelaxed(&status->order);
   if (order == StatusPage::kStop) return false;
   if (order == StatusPage::kTellOfWaits)
-    device::StoreRelaxed(&status->waits[spins < 1024 ? 0 : 1], 1);
+    device::StoreRelaxed(&status->waits[spins < kSpinsPerLook ? 0 : 1], 1);
   departed = device::LoadAcquire(&status->departed);
   return true;
 }
