@@ -14,7 +14,7 @@ using rccl::NumberOf;
 
 ncclResult_t Submit(ncclComm_t comm, const rccl::Arguments& arguments) {
   return rccl::Serve(Name(arguments.collective), [&]() -> absl::Status {
-    ASSIGN_OR_RETURN(const auto communicator, rccl::LookupMade(comm));
+    ASSIGN_OR_RETURN(const auto communicator, rccl::LookupReady(comm));
     rccl::Call call;
     RETURN_IF_ERROR(rccl::MakeCall(arguments, *communicator, call));
     std::shared_ptr<rccl::HostStream> stream;
@@ -224,7 +224,7 @@ RCCL_EXPORT(ncclRecv);
 ncclResult_t pncclRedOpCreatePreMulSum(ncclRedOp_t* op, void* scalar, ncclDataType_t datatype,
                                        ncclScalarResidence_t residence, ncclComm_t comm) {
   return rccl::Serve("ncclRedOpCreatePreMulSum", [&]() -> absl::Status {
-    ASSIGN_OR_RETURN(const auto communicator, rccl::LookupMade(comm));
+    ASSIGN_OR_RETURN(const auto communicator, rccl::LookupReady(comm));
     RETURN_IF_ERROR(rccl::CheckNotNull(op, "op"));
     RETURN_IF_ERROR(rccl::CheckNotNull(scalar, "scalar"));
     ASSIGN_OR_RETURN(const rccl::DataType type,
@@ -247,7 +247,7 @@ RCCL_EXPORT(ncclRedOpCreatePreMulSum);
 
 ncclResult_t pncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm) {
   return rccl::Serve("ncclRedOpDestroy", [&]() -> absl::Status {
-    ASSIGN_OR_RETURN(const auto communicator, rccl::LookupMade(comm));
+    ASSIGN_OR_RETURN(const auto communicator, rccl::LookupReady(comm));
     if (communicator->operators().Remove(NumberOf(op))) return absl::OkStatus();
     return rccl::BadArgument("op is ", NumberOf(op), ", which this communicator did not make");
   });

@@ -14,7 +14,7 @@ using Result = absl::StatusOr<Completion>;
 ncclResult_t Query(const char* function, ncclComm_t comm, int (Communicator::*get)() const,
                    int* out, const char* name) {
   return Serve(function, [&]() -> absl::Status {
-    ASSIGN_OR_RETURN(const auto communicator, LookupMade(comm));
+    ASSIGN_OR_RETURN(const auto communicator, LookupReady(comm));
     RETURN_IF_ERROR(CheckNotNull(out, name));
     *out = (*communicator.*get)();
     return absl::OkStatus();
@@ -31,14 +31,14 @@ Result End(ncclComm_t comm, void (Communicator::*end)()) {
 Result Destroy(ncclComm_t comm) { return End(comm, &Communicator::Destroy); }
 
 Result Finalize(ncclComm_t comm) {
-  ASSIGN_OR_RETURN(const auto communicator, LookupMade(comm));
+  ASSIGN_OR_RETURN(const auto communicator, LookupReady(comm));
   return communicator->Finalize();
 }
 
 // A registration may be in the group that makes its communicator.
 absl::StatusOr<std::shared_ptr<Communicator>> LookupForRegistration(ncclComm_t comm) {
   ASSIGN_OR_RETURN(auto communicator, Lookup(comm));
-  if (!ThisGroup().Makes(*communicator)) RETURN_IF_ERROR(communicator->CheckMade());
+  if (!ThisGroup().Makes(*communicator)) RETURN_IF_ERROR(communicator->CheckReady());
   return communicator;
 }
 

@@ -29,9 +29,9 @@ absl::StatusOr<std::shared_ptr<Communicator>> Lookup(ncclComm_t comm) {
   return communicators.Find(comm, kCommunicatorWords);
 }
 
-absl::StatusOr<std::shared_ptr<Communicator>> LookupMade(ncclComm_t comm) {
+absl::StatusOr<std::shared_ptr<Communicator>> LookupReady(ncclComm_t comm) {
   absl::StatusOr<std::shared_ptr<Communicator>> found = Lookup(comm);
-  if (found.ok()) RETURN_IF_ERROR((*found)->CheckMade());
+  if (found.ok()) RETURN_IF_ERROR((*found)->CheckReady());
   return found;
 }
 

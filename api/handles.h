@@ -16,8 +16,8 @@ inline constexpr int kMaxHostStreams = 4096;
 // See HandleTable.
 absl::StatusOr<ncclComm_t> MakeHandle(std::shared_ptr<Communicator> communicator);
 absl::StatusOr<std::shared_ptr<Communicator>> Lookup(ncclComm_t comm);
-// The same, but one that is not made is an error.
-absl::StatusOr<std::shared_ptr<Communicator>> LookupMade(ncclComm_t comm);
+// The same, but one that is not ready is an error.
+absl::StatusOr<std::shared_ptr<Communicator>> LookupReady(ncclComm_t comm);
 void DropHandle(ncclComm_t comm);
 
 absl::StatusOr<rcclStream_t> MakeStreamHandle(std::shared_ptr<HostStream> stream);

@@ -96,7 +96,7 @@ Result InitAll(ncclComm_t* comms, int ndev, const int* devlist) {
 
 Result Split(ncclComm_t comm, int color, int key, ncclComm_t* newcomm, const ncclConfig_t* config) {
   RETURN_IF_ERROR(Clear(newcomm, "newcomm"));
-  ASSIGN_OR_RETURN(const auto parent, LookupMade(comm));
+  ASSIGN_OR_RETURN(const auto parent, LookupReady(comm));
   ASSIGN_OR_RETURN(const Making::Config options, ReadChildConfig(config));
   if (color == NCCL_SPLIT_NOCOLOR)
     return ThisGroup().Make(Making::Split(parent, options, std::nullopt, key));
@@ -106,7 +106,7 @@ Result Split(ncclComm_t comm, int color, int key, ncclComm_t* newcomm, const ncc
 Result Shrink(ncclComm_t comm, const int* excluded, int count, ncclComm_t* newcomm,
               const ncclConfig_t* config, int flags) {
   RETURN_IF_ERROR(Clear(newcomm, "newcomm"));
-  ASSIGN_OR_RETURN(const auto parent, LookupMade(comm));
+  ASSIGN_OR_RETURN(const auto parent, LookupReady(comm));
   RETURN_IF_ERROR(CheckNotNull(excluded, "excludeRanksList"));
   if (count < 1) return BadArgument("excludeRanksCount is ", count, "; it must be at least 1");
   if (flags != NCCL_SHRINK_DEFAULT && flags != NCCL_SHRINK_ABORT)
@@ -139,7 +139,7 @@ Result Grow(ncclComm_t comm, int nranks, const ncclUniqueId* id, int rank, ncclC
       return BadArgument("rank is ", rank, ", but a newcomer's follows those of the members");
     return InitRank(newcomm, nranks, rank, 1, id, config);
   }
-  ASSIGN_OR_RETURN(const auto parent, LookupMade(comm));
+  ASSIGN_OR_RETURN(const auto parent, LookupReady(comm));
   if (nranks <= parent->size() || nranks > kMaxTeamSize) {
     return BadArgument("nRanks is ", nranks, "; it must be from ", parent->size() + 1, " to ",
                        kMaxTeamSize);
@@ -172,7 +172,7 @@ RCCL_EXPORT(ncclGetUniqueId);
 
 ncclResult_t pncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId* uniqueId) {
   return ServeAloud("ncclCommGetUniqueId", [&]() -> absl::Status {
-    RETURN_IF_ERROR(rccl::LookupMade(comm).status());
+    RETURN_IF_ERROR(rccl::LookupReady(comm).status());
     return rccl::MakeId(uniqueId);
   });
 }

@@ -52,6 +52,13 @@ void Communicator::Settle(absl::StatusOr<std::unique_ptr<Engine>> engine) {
   settled_ = true;
 }
 
+absl::Status Communicator::CheckReady() {
+  if (!made_.load(std::memory_order_acquire)) return WhyNotMade();
+  if (blocking() || !MakesChildren()) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      "comm is still making another communicator; poll ncclCommGetAsyncError until it is done");
+}
+
 absl::Status Communicator::WhyNotMade() const {
   if (revoked_) return Revoked();
   const absl::MutexLock lock(&mutex_);
@@ -66,10 +73,12 @@ uint64_t Communicator::Adopt(const std::shared_ptr<Communicator>& child) {
   const absl::MutexLock lock(&mutex_);
   if (aborted_) child->cancellation_.Cancel(Aborted());
   children_.push_back(child);
+  has_children_ = true;
   return lineage_.Take();
 }
 
 bool Communicator::MakesChildren() {
+  if (!has_children_) return false;
   std::vector<std::shared_ptr<Communicator>>
       held;  // One may be the last, so they outlive the lock.
   const absl::MutexLock lock(&mutex_);
@@ -77,7 +86,7 @@ bool Communicator::MakesChildren() {
     const std::shared_ptr<Communicator>& child = held.emplace_back(weak.lock());
     return child == nullptr || child->settled_;
   });
-  return !children_.empty();
+  return has_children_ = !children_.empty();
 }
 
 Engine* Communicator::CancelMakings(const absl::Status& cause) {

@@ -34,10 +34,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   const Cancellation& cancellation() const { return cancellation_; }
   // Once. The engine is null for a rank that took part in a split and has no colour.
   void Settle(absl::StatusOr<std::unique_ptr<Engine>> engine);
-  // OK once it has an engine.
-  absl::Status CheckMade() const {
-    return made_.load(std::memory_order_acquire) ? absl::OkStatus() : WhyNotMade();
-  }
+  // OK once it has an engine, unless it is non-blocking and a child of it is being made.
+  absl::Status CheckReady();
 
   // At any time. The first failure, if any, since the last revoke.
   absl::StatusOr<Completion> State();
@@ -47,7 +45,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void Abort();
   absl::Status Revoke();
 
-  // The rest is for one that is made.
+  // The rest is for one that has been ready.
 
   Engine& engine() const { return *engine_; }
   int rank() const { return engine_->wiring().rank; }
@@ -91,6 +89,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   bool fnuz_ = false;
   std::atomic<bool> made_ = false;
   std::atomic<bool> settled_ = false;
+  std::atomic<bool> has_children_ = false;  // Whether `children_` has any.
   std::atomic<bool> finalized_ = false;
   std::atomic<bool> stopped_ = false;  // By a revoke or an aborting shrink.
   std::atomic<bool> revoked_ = false;

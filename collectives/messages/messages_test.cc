@@ -24,15 +24,20 @@ absl::StatusOr<Bundle> BundleOf(std::vector<Call> calls, int rank) {
 
 TEST(BundleTest, KeepsEachPairsOrderAndFindsItsLink) {
   ASSERT_OK_AND_ASSIGN(const Bundle bundle,
-                       BundleOf({MessageCall(kSendTo, 4, 1), MessageCall(kReceiveFrom, 2, 2), MessageCall(kReceiveFrom, 3, 3),
-                                 MessageCall(kSendTo, 4, 0), MessageCall(kSendTo, 2, 2), MessageCall(kSendTo, 1, 5)}, 2));
+                       BundleOf({MessageCall(kSendTo, 4, 1), MessageCall(kReceiveFrom, 2, 2),
+                                 MessageCall(kReceiveFrom, 3, 3), MessageCall(kSendTo, 4, 0),
+                                 MessageCall(kSendTo, 2, 2), MessageCall(kSendTo, 1, 5)},
+                                2));
   std::vector<std::vector<uint64_t>> rows;
   for (const Queue& queue : bundle.queues) {
     auto& row = rows.emplace_back(std::vector<uint64_t>{queue.link, queue.direction, queue.reach});
-    for (uint32_t i = 0; i < queue.count; ++i) row.push_back(bundle.messages[queue.first + i].size_bytes);
+    for (uint32_t i = 0; i < queue.count; ++i)
+      row.push_back(bundle.messages[queue.first + i].size_bytes);
   }
-  EXPECT_EQ(rows, (std::vector<std::vector<uint64_t>>{{3, kSend, Queue::kFar, 5}, {1, kSend, Queue::kSelf, 2},
-                                                      {4, kReceive, Queue::kFar, 3}, {2, kSend, Queue::kNear, 1, 0}}));
+  EXPECT_EQ(rows, (std::vector<std::vector<uint64_t>>{{3, kSend, Queue::kFar, 5},
+                                                      {1, kSend, Queue::kSelf, 2},
+                                                      {4, kReceive, Queue::kFar, 3},
+                                                      {2, kSend, Queue::kNear, 1, 0}}));
 }
 
 TEST(BundleTest, BothEndsOfAPairStartOnOneLane) {
@@ -45,9 +50,13 @@ TEST(BundleTest, BothEndsOfAPairStartOnOneLane) {
 }
 
 TEST(BundleTest, MessagesToOneselfMustPairUp) {
-  const auto refused = [](const char* text) { return IsError(absl::StatusCode::kFailedPrecondition, text); };
-  EXPECT_THAT(BundleOf({MessageCall(kReceiveFrom, 1, 4)}, 1), refused("0 sends to itself and 1 receives"));
-  EXPECT_THAT(BundleOf({MessageCall(kReceiveFrom, 1, 4), MessageCall(kSendTo, 1, 3)}, 1), refused("sends 3 bytes to itself, but receives 4"));
+  const auto refused = [](const char* text) {
+    return IsError(absl::StatusCode::kFailedPrecondition, text);
+  };
+  EXPECT_THAT(BundleOf({MessageCall(kReceiveFrom, 1, 4)}, 1),
+              refused("0 sends to itself and 1 receives"));
+  EXPECT_THAT(BundleOf({MessageCall(kReceiveFrom, 1, 4), MessageCall(kSendTo, 1, 3)}, 1),
+              refused("sends 3 bytes to itself, but receives 4"));
 }
 
 struct PlainWords {
@@ -62,9 +71,11 @@ struct PlainWords {
 class Pair {
  public:
   explicit Pair(uint32_t seed) : random_(seed) {
-    layouts_.slots = {.lanes = 1 + Pick(5), .depth = 2U << Pick(2), .slot_bytes = 256 * (1 + Pick(100))};
+    layouts_.slots = {
+        .lanes = 1 + Pick(5), .depth = 2U << Pick(2), .slot_bytes = 256 * (1 + Pick(100))};
     layouts_.near = {.depth = 4, .slot_bytes = 256 * (1 + Pick(4))};
-    for (auto& region : regions_) region.resize((layouts_.slots.size_bytes() + layouts_.near.size_bytes()) / 8);
+    for (auto& region : regions_)
+      region.resize((layouts_.slots.size_bytes() + layouts_.near.size_bytes()) / 8);
     couriers_.resize(size_t{2} * layouts_.slots.lanes);
     for (Courier& courier : couriers_) courier.Begin({}, 0, {}, {}, {});
   }
@@ -76,10 +87,12 @@ class Pair {
     const auto turn = static_cast<uint8_t>(Pick(256));
     for (uint32_t i = 0; i < couriers_.size(); ++i) {
       const auto end = static_cast<Direction>(i % 2);
-      const Port slots{reinterpret_cast<std::byte*>(regions_[end].data()), reinterpret_cast<std::byte*>(regions_[1 - end].data())};
+      const Port slots{reinterpret_cast<std::byte*>(regions_[end].data()),
+                       reinterpret_cast<std::byte*>(regions_[1 - end].data())};
       const size_t tail = layouts_.slots.size_bytes();
-      couriers_[i].Begin({0, static_cast<uint32_t>(messages[end].size()), 0, 0, end, Queue::kNear, turn}, i / 2,
-                         {slots.in + tail, slots.out + tail}, slots, couriers_[i].counts());
+      couriers_[i].Begin(
+          {0, static_cast<uint32_t>(messages[end].size()), 0, 0, end, Queue::kNear, turn}, i / 2,
+          {slots.in + tail, slots.out + tail}, slots, couriers_[i].counts());
     }
     std::vector<Courier::State> states(couriers_.size(), kWaiting);
     for (int idle = 0; idle < 1000; ++idle) {
@@ -91,7 +104,8 @@ class Pair {
         states[i] = kWaiting;
         idle = 0;
       } else if (states[i] == kWaiting) {
-        states[i] = courier.Poll<PlainWords>(layouts_, [&](uint32_t index) { return messages[i % 2][index]; });
+        states[i] = courier.Poll<PlainWords>(
+            layouts_, [&](uint32_t index) { return messages[i % 2][index]; });
       }
     }
     if (states[kReceive] == kDone) EXPECT_THAT(states, testing::Each(kDone));
@@ -116,7 +130,8 @@ TEST(CourierTest, CarriesAnyMessagesUnderAnyInterleaving) {
         for (const Direction end : {kSend, kReceive}) {
           messages[end].push_back({buffers[end].emplace_back(size_bytes).data(), size_bytes});
         }
-        std::ranges::generate(buffers[kSend].back(), [&] { return static_cast<std::byte>(pair.Pick(256)); });
+        std::ranges::generate(buffers[kSend].back(),
+                              [&] { return static_cast<std::byte>(pair.Pick(256)); });
       }
       ASSERT_EQ(pair.Carry(messages), kDone) << "seed " << seed;
       ASSERT_TRUE(buffers[kSend] == buffers[kReceive]) << "seed " << seed;
@@ -130,7 +145,8 @@ TEST(CourierTest, SizesThatDifferAreSeenWhicheverWayEachWouldGo) {
     for (const size_t received : kSizes) {
       std::vector<std::byte> from(sent);
       std::vector<std::byte> to(received);
-      EXPECT_EQ(Pair(1).Carry({{{from.data(), sent}}, {{to.data(), received}}}), sent == received ? kDone : kMismatch);
+      EXPECT_EQ(Pair(1).Carry({{{from.data(), sent}}, {{to.data(), received}}}),
+                sent == received ? kDone : kMismatch);
     }
   }
 }
