@@ -12,6 +12,7 @@
 #include "rccl/rccl.h"
 #include "tests/harness/batch.h"
 #include "tests/harness/report.h"
+#include "tests/script.h"
 #include "tests/suites.h"
 
 namespace rccl::test {
@@ -75,12 +76,13 @@ void CheckBadQueries(ncclComm_t comm) {
   ExpectRefused(ncclCommGetAsyncError(comm, nullptr), "asyncError");
 }
 
-// The arguments of any collective, all good until one is changed.
+// The arguments of any call that communicates, all good until one is changed.
 struct Arguments {
   void* send;
   void* receive;
   ncclComm_t comm;
   void* stream;
+  std::byte* bias;
   size_t count = 1;
   ncclDataType_t type = ncclFloat32;
   ncclRedOp_t op = ncclSum;
@@ -95,6 +97,7 @@ struct Function {
   const char* count_name = "count";
   const char* send_name = "sendbuff";
   const char* receive_name = "recvbuff";
+  const char* root_name = "root";
 };
 
 constexpr size_t kOffsets[] = {0, 1};
@@ -153,6 +156,31 @@ constexpr Function kFunctions[] = {
        return ncclScatter(a.send, a.receive, a.count, a.type, a.root, a.comm, a.stream);
      },
      false, true},
+    {"ncclAllReduceWithBias",
+     [](const Arguments& a) {
+       return ncclAllReduceWithBias(a.send, a.receive, a.count, a.type, a.op, a.comm, a.stream,
+                                    a.bias);
+     },
+     true},
+    {"ncclReduceConfig",
+     [](const Arguments& a) {
+       const ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
+       return ncclReduceConfig(a.send, a.receive, a.count, a.type, a.op, a.root, a.comm, a.stream,
+                               &config);
+     },
+     true, true},
+    {"ncclSend",
+     [](const Arguments& a) {
+       return ncclSend(a.receive == nullptr ? nullptr : a.send, a.count, a.type, 1 - a.root, a.comm,
+                       a.stream);
+     },
+     false, true, "count", "sendbuff", "sendbuff", "peer"},
+    {"ncclRecv",
+     [](const Arguments& a) {
+       return ncclRecv(a.send == nullptr ? nullptr : a.receive, a.count, a.type, 1 - a.root, a.comm,
+                       a.stream);
+     },
+     false, true, "count", "recvbuff", "recvbuff", "peer"},
 };
 
 // For rank 0 of 2.
@@ -174,11 +202,23 @@ void CheckBadCollectives(const Arguments& good, bool on_gpu) {
       ExpectRefused(with(&Arguments::op, ncclMaxRedOp), "op");
     }
     if (function.rooted) {
-      ExpectRefused(with(&Arguments::root, -1), "root");
-      ExpectRefused(with(&Arguments::root, 2), "root");
+      ExpectRefused(with(&Arguments::root, -1), function.root_name);
+      ExpectRefused(with(&Arguments::root, 2), function.root_name);
     }
     if (!on_gpu) ExpectRefused(with(&Arguments::stream, good.send), "stream");
   }
+
+  Step("bad biases");
+  const auto with_bias = [&](const void* bias) {
+    return ncclAllReduceWithBias(good.send, good.receive, 4, good.type, good.op, good.comm,
+                                 good.stream, bias);
+  };
+  ExpectRefused(with_bias(nullptr), "acc");
+  ExpectRefused(with_bias(good.bias + 1), "acc");
+  ExpectRefused(with_bias(good.receive), "acc");
+  ExpectRefused(with_bias(static_cast<float*>(good.receive) + 3), "acc");
+  const float on_host[4] = {};
+  if (on_gpu) ExpectRefused(with_bias(on_host), "acc");
 
   Step("null arrays, and values that no enumeration has");
   constexpr const char* kArrayNames[] = {"sendcounts", "sdispls", "recvcounts", "rdispls"};
@@ -225,6 +265,49 @@ void CheckBadOperators(const Arguments& good, ncclComm_t other_comm) {
   ExpectRefused(reduce(ncclFloat32, comm), "op");
 }
 
+void CheckBadCollectiveConfigs(const Arguments& good) {
+  for (const reference::Call& call : CallMaker(1, 2, 8, 1).EachCollective(8)) {
+    if (call.collective == reference::Collective::kAlltoAllv) continue;
+    Step(absl::StrCat("bad configs of ", Describe(call)));
+    const auto with = [&](auto field, auto value) {
+      ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
+      config.maxCTAs = 4;
+      config.*field = value;
+      return CallWithConfig(
+          call, {good.send, good.receive, good.comm, static_cast<gpu::Stream>(good.stream)},
+          &config);
+    };
+    using Config = ncclCollConfig_t;
+    ExpectRefused(with(&Config::magic, 0U), "magic");
+    ExpectRefused(with(&Config::size, size_t{8}), "size");
+    ExpectRefused(with(&Config::minCTAs, 0), "minCTAs");
+    ExpectRefused(with(&Config::minCTAs, 5), "minCTAs");
+    ExpectRefused(with(&Config::maxCTAs, 0), "maxCTAs");
+    ExpectRefused(with(&Config::nvlsCTAs, 0), "nvlsCTAs");
+    ExpectRefused(with(&Config::cgaClusterSize, -1), "cgaClusterSize");
+    ExpectRefused(with(&Config::algSelection, "ring"), "algSelection");
+    ExpectRefused(with(&Config::forceAlgSelection, 2), "forceAlgSelection");
+    ExpectRefused(with(&Config::CTAPolicy, -1), "CTAPolicy");
+  }
+}
+
+void CheckBadRegistrations(const Arguments& good, ncclComm_t other_comm) {
+  Step("bad registrations");
+  void* handle = nullptr;
+  ExpectRefused(ncclCommRegister(nullptr, good.send, 8, &handle), "comm");
+  ExpectRefused(ncclCommRegister(good.comm, nullptr, 8, &handle), "buff");
+  ExpectRefused(ncclCommRegister(good.comm, good.send, 8, nullptr), "handle");
+  Require(ncclCommRegister(good.comm, good.send, 8, &handle));
+  ExpectRefused(ncclCommDeregister(nullptr, handle), "comm");
+  ExpectResult(ncclCommDeregister(good.comm, good.send), ncclInvalidUsage);
+  // A null handle is allowed, and is then no mistake anywhere.
+  const ncclResult_t unknown = handle == nullptr ? ncclSuccess : ncclInvalidUsage;
+  ExpectResult(ncclCommDeregister(other_comm, handle), unknown);
+  Require(ncclCommDeregister(good.comm, handle));
+  ExpectResult(ncclCommDeregister(good.comm, handle), unknown);
+  Require(ncclCommDeregister(good.comm, nullptr));
+}
+
 void CheckArguments(Rank& rank) {
   const Member member = rank.Join();
   const Member other = rank.Join();
@@ -232,16 +315,22 @@ void CheckArguments(Rank& rank) {
   rank.Barrier();
   if (rank.index() == 0) {
     const Device& device = rank.device();
-    const Arguments good = {device.memory(), device.memory() + 256, member.comm, device.stream()};
+    const Arguments good = {device.memory(), device.memory() + 256, member.comm, device.stream(),
+                            device.memory() + 512};
     CheckBadQueries(member.comm);
     CheckBadCollectives(good, rank.options().has_streams());
     CheckBadOperators(good, other.comm);
+    CheckBadCollectiveConfigs(good);
+    CheckBadRegistrations(good, other.comm);
     Step("an empty call, which needs neither buffers nor peers");
     Require(ncclAllReduce(nullptr, nullptr, 0, ncclFloat32, ncclSum, member.comm, good.stream));
   }
   // None of that has reached the other rank, or hurt the communicator.
   rank.Barrier();
   RunCalls(rank, member, MakerFor(rank).EachCollective(1000));
+  Script script(rank, rank.device());
+  script.AddRing(member, 1000);
+  script.Run(Grouping::kSections);
   rank.Destroy(other);
   rank.Destroy(member);
 }

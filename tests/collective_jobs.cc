@@ -11,6 +11,7 @@
 #include "rccl/rccl.h"
 #include "tests/harness/batch.h"
 #include "tests/harness/report.h"
+#include "tests/script.h"
 #include "tests/suites.h"
 
 namespace rccl::test {
@@ -56,6 +57,10 @@ void CheckBriefly(Rank& rank) {
   sums.push_back({.count = rank.max_bytes() / 2, .datatype = ncclBfloat16, .seed = rank.seed()});
   RunCalls(rank, member, sums);
   RunCalls(rank, member, maker.Random(30), /*delays=*/true);
+  Script messages(rank, rank.device());
+  messages.AddRing(member, 100, rank.count() - 1);
+  messages.AddRing(member, rank.max_bytes(), rank.count() / 2);
+  messages.Run(Grouping::kSections);
   rank.Destroy(member);
 }
 
@@ -170,9 +175,7 @@ void AddFallBackJobs(const Options& options, Launch launch, std::vector<Job>& jo
 
 void AddHostJobs(const Options& options, std::vector<Job>& jobs) {
   const auto make = [&](std::string_view name, void (*body)(Rank&), std::vector<int> hosts) {
-    Job job = MakeJob(absl::StrCat("Hosts.", name), body, static_cast<int>(hosts.size()),
-                      Launch::kProcesses);
-    job.hosts = std::move(hosts);
+    Job job = MakeHostsJob(absl::StrCat("Hosts.", name), body, std::move(hosts));
     job.max_bytes = options.max_bytes / 2;
     return job;
   };

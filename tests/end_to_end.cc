@@ -117,7 +117,8 @@ class JobTest : public testing::Test {
 int RunSuite(const Options& options) {
   std::vector<Job> jobs;
   for (const auto add :
-       {AddArgumentJobs, AddCollectiveJobs, AddGroupJobs, AddStreamJobs, AddFailureJobs}) {
+       {AddArgumentJobs, AddCollectiveJobs, AddOptionJobs, AddMessageJobs, AddGroupJobs,
+        AddLongGroupJobs, AddStreamJobs, AddHostStreamJobs, AddFailureJobs}) {
     add(options, jobs);
   }
   for (const Job& job : jobs) {

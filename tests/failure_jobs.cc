@@ -2,17 +2,20 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <fstream>
 #include <initializer_list>
 #include <string>
 #include <string_view>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "absl/time/clock.h"
 #include "rccl/rccl.h"
 #include "tests/harness/batch.h"
 #include "tests/harness/report.h"
+#include "tests/script.h"
 #include "tests/suites.h"
 
 namespace rccl::test {
@@ -103,8 +106,50 @@ void CheckMismatches(Rank& rank) {
   expect(ncclAlltoAllv(send, sent, offsets, receive, wanted, offsets, ncclUint8, comm, stream),
          {"AlltoAllv", "1234", "1235", "rank 0", "rank 2"}, /*may_finish=*/!odd);
 
+  if (rank.options().has_streams()) {
+    begin("the most blocks", 1);
+    ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
+    config.maxCTAs = odd ? 1 : 2;
+    expect(ncclAllReduceConfig(send, receive, 3'000'000, ncclUint8, ncclSum, comm, stream, &config),
+           {"AllReduce"});
+  }
+
   // Nothing of all this is left over.
   Require(ncclCommDestroy(UsedCommunicator(rank)));
+}
+
+// The first rank sends to the last, which expects another size. The sender may be done before
+// anybody knows.
+void CheckMessageMismatches(Rank& rank) {
+  constexpr std::pair<size_t, size_t> kSizes[] = {
+      {1234, 1235},       {1235, 1234},       {1234, 234'567}, {234'567, 1234},
+      {234'567, 345'678}, {345'678, 234'567}, {0, 1234},       {1234, 0}};
+  constexpr size_t kRoomBytes = 400'000;
+  const Device& device = rank.device();
+  std::byte* mirror = device.mirror().data();
+  const int last = rank.count() - 1;
+  const auto mine = static_cast<std::byte>(rank.index() + 1);
+  for (const auto& [sent, wanted] : kSizes) {
+    ncclComm_t comm = UsedCommunicator(rank);
+    std::fill_n(mirror, kRoomBytes, mine);
+    device.Upload(kRoomBytes);
+    device.Synchronize();
+    rank.Barrier();
+    Step(absl::StrCat("a send of ", sent, " bytes meets a receive of ", wanted));
+    ncclResult_t returned = ncclSuccess;
+    if (rank.index() == 0) {
+      returned = ncclSend(device.memory(), sent, ncclUint8, last, comm, device.stream());
+    } else if (rank.index() == last) {
+      returned = ncclRecv(device.memory(), wanted, ncclUint8, 0, comm, device.stream());
+    }
+    ExpectFailure(rank, comm, returned, ncclInvalidUsage,
+                  {absl::StrCat(sent), absl::StrCat(wanted), "rank 0", absl::StrCat("rank ", last)},
+                  /*may_finish=*/rank.index() != last);
+    device.Download(kRoomBytes);
+    Expect(std::all_of(mirror + wanted, mirror + kRoomBytes,
+                       [&](std::byte byte) { return byte == mine; }),
+           "nothing was written past the receive's buffer");
+  }
 }
 
 // Returns once this process's thread `id` has been seen asleep several times running.
@@ -209,6 +254,42 @@ void CheckDeparture(Rank& rank, int leaver, bool destroys) {
   rank.Destroy(finished);
 }
 
+// The last rank sends a message and exits.
+void CheckDepartureOfAPeer(Rank& rank) {
+  constexpr int kLeaver = kRanks - 1;
+  const Device& device = rank.device();
+  const Member healthy = rank.Join();
+  ncclComm_t receiving = UsedCommunicator(rank);
+  ncclComm_t sending = UsedCommunicator(rank);
+  Script farewell(rank, device);
+  farewell.AddMessage(healthy, kLeaver, 0, 100'000);
+  farewell.AddMessage(healthy, kLeaver, 1, 100);
+  farewell.Run(Grouping::kNone);
+  if (rank.index() == kLeaver) rank.Leave();
+
+  rank.Barrier();
+  const std::string name = absl::StrCat("rank ", kLeaver);
+  Step("a receive from a rank that has exited");
+  ExpectFailure(rank, receiving,
+                ncclRecv(device.memory(), rank.index() == 0 ? 8 : 200'000, ncclUint8, kLeaver,
+                         receiving, device.stream()),
+                ncclRemoteError, {name});
+  Step("a long send to a rank that has exited");
+  ExpectFailure(
+      rank, sending,
+      ncclSend(device.memory(), 2 * rank.max_bytes(), ncclUint8, kLeaver, sending, device.stream()),
+      ncclRemoteError, {name});
+
+  // The news has spread by now, and those who are left do not need the rank.
+  Script among_the_rest(rank, device);
+  for (const size_t size_bytes : {100, 100'000}) {
+    among_the_rest.AddMessage(healthy, 0, 1, size_bytes);
+    among_the_rest.AddMessage(healthy, 1, 0, size_bytes);
+  }
+  among_the_rest.Run(Grouping::kSections);
+  rank.Destroy(healthy);
+}
+
 }  // namespace
 
 void AddFailureJobs(const Options& options, std::vector<Job>& jobs) {
@@ -222,7 +303,14 @@ void AddFailureJobs(const Options& options, std::vector<Job>& jobs) {
         MakeJob("Failure.AbortGivesALatePeerNoResult", CheckAbortBeforeLatePeer, 2, launch));
     jobs.back().max_bytes = 4 << 20;
   }
+  jobs.push_back(MakeJob("Failure.MessageOfAnotherSizeIsSpelledOut", CheckMessageMismatches, kRanks,
+                         options.launches.back()));
   if (!LaunchesProcesses(options)) return;
+  jobs.push_back(MakeHostsJob("Failure.MessageOfAnotherSizeIsSpelledOutAcrossHosts",
+                              CheckMessageMismatches, {0, 1}));
+  jobs.push_back(MakeHostsJob("Failure.ExitHarmsOnlyMessagesThatNeedTheRank", CheckDepartureOfAPeer,
+                              {0, 1, 0}));
+  jobs.back().max_bytes = 16 << 20;
   // Rank 0 makes the first communicator's id, and rank 2 the second's.
   jobs.push_back(MakeJob(
       "Failure.ExitHarmsOnlyThoseWhoNeedTheRank",

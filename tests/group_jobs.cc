@@ -2,11 +2,13 @@
 #include <array>
 #include <deque>
 #include <memory>
+#include <string_view>
 #include <vector>
 
 #include "rccl/rccl.h"
 #include "tests/harness/batch.h"
 #include "tests/harness/report.h"
+#include "tests/script.h"
 #include "tests/suites.h"
 
 namespace rccl::test {
@@ -19,7 +21,10 @@ constexpr int kRanks = 3;
 
 void OnlyTheOutermostEndLaunches(Rank& rank, const Member& member, CallMaker& maker) {
   Batch batch(rank.device());
+  const int previous = (member.rank + kRanks - 1) % kRanks;
+  batch.AddSend(member, {member.rank, (member.rank + 1) % kRanks, 70'000, rank.seed()});
   for (const Call& call : maker.EachCollective(30'000)) batch.Add(member, call);
+  batch.AddReceive(member, {previous, member.rank, 70'000, rank.seed()});
   batch.Upload();
   Require(ncclGroupStart());
   batch.Issue(0);
@@ -70,6 +75,14 @@ void CommunicatorsMayComeInAnyOrder(Rank& rank, const Member& member, CallMaker&
     Require(ncclGroupEnd());
     batch.Verify();
   }
+
+  Script script(rank, rank.device());
+  for (int section = 0; section < 3; ++section) {
+    for (const Member& each : members) script.AddRandom(each, 12, rank.max_bytes() / 12);
+    script.EndSection();
+  }
+  script.Run(Grouping::kSections);
+  script.Run(Grouping::kSections, Streams::kAny);
   rank.Destroy(members[1]);
   rank.Destroy(members[2]);
 }
@@ -110,6 +123,52 @@ void AFailedCallDropsItsGroup(Rank& rank, const Member& member, CallMaker& maker
   OnlyTheOutermostEndLaunches(rank, member, maker);
 }
 
+// Rank 1 has each of these groups, with a good send and a good receive in it. Were either counted,
+// the messages that follow would not meet their own receives.
+void ABadMessageDropsItsGroup(Rank& rank, const Member& member) {
+  const Device& device = rank.device();
+  std::byte* spare = device.memory() + rank.max_bytes();
+  const auto send = [&](size_t count, int peer) {
+    return ncclSend(spare, count, ncclUint8, peer, member.comm, device.stream());
+  };
+  const auto receive = [&](size_t count, int peer) {
+    return ncclRecv(spare + 256, count, ncclUint8, peer, member.comm, device.stream());
+  };
+  const auto drop = [&](std::string_view name, ncclResult_t expected, const auto& mistake) {
+    if (rank.index() == 1) {
+      Batch batch(device);
+      batch.AddSend(member, {1, 2, 100, rank.seed()});
+      batch.AddReceive(member, {0, 1, 100, rank.seed()});
+      batch.AddSend(member, {1, 1, 100, rank.seed()});
+      batch.AddReceive(member, {1, 1, 100, rank.seed()});
+      batch.Upload();
+      Require(ncclGroupStart());
+      batch.IssueAll();
+      Step(name);
+      mistake();
+      ExpectResult(ncclGroupEnd(), expected);
+      batch.VerifyUntouched();
+    }
+    Script script(rank, device);
+    script.AddRing(member, 200);
+    script.AddRing(member, 300, /*distance=*/0);
+    script.Run(Grouping::kSections);
+  };
+  drop("a bad peer", ncclInvalidArgument,
+       [&] { ExpectResult(send(1, kRanks), ncclInvalidArgument); });
+  // Whether the call or only the end reports these is open.
+  drop("a send to itself with no receive", ncclInvalidUsage, [&] { send(1, 1); });
+  drop("a receive from itself with no send", ncclInvalidUsage, [&] { receive(0, 1); });
+  drop("a send to itself of another size than its receive", ncclInvalidUsage, [&] {
+    send(8, 1);
+    receive(9, 1);
+  });
+
+  Step("a message to itself outside a group");
+  ExpectResult(send(1, rank.index()), ncclInvalidUsage);
+  ExpectResult(receive(1, rank.index()), ncclInvalidUsage);
+}
+
 void FinalizeAndDestroyFollowTheGroupsCalls(Rank& rank) {
   rank.Barrier();
   const Member member = rank.Join();
@@ -140,8 +199,15 @@ void CheckGroups(Rank& rank) {
   RanksMayGroupDifferently(rank, member, maker);
   CommunicatorsMayComeInAnyOrder(rank, member, maker);
   FinalizeAndDestroyFollowTheGroupsCalls(rank);
-  if (rank.options().has_streams()) StreamsWaitForEachOther(rank, member, maker);
+  ABadMessageDropsItsGroup(rank, member);
   AFailedCallDropsItsGroup(rank, member, maker);
+  rank.device().MakeAsynchronous();
+  StreamsWaitForEachOther(rank, member, maker);
+  if (!rank.options().has_streams()) {
+    CommunicatorsMayComeInAnyOrder(rank, member, maker);
+    FinalizeAndDestroyFollowTheGroupsCalls(rank);
+    ABadMessageDropsItsGroup(rank, member);
+  }
   rank.Destroy(member);
 }
 
@@ -149,7 +215,8 @@ using Devices = std::array<std::unique_ptr<Device>, kRanks>;
 using Comms = std::array<ncclComm_t, kRanks>;
 
 // Runs calls on all ranks from this thread, then destroys them one after another.
-void DriveAll(const Devices& devices, const Comms& comms, CallMaker& maker, size_t size_bytes) {
+void DriveAll(const Rank& self, const Devices& devices, const Comms& comms, CallMaker& maker,
+              size_t size_bytes) {
   std::array<Member, kRanks> members;
   std::deque<Batch> batches;
   const CallMaker::Calls calls = maker.EachCollective(size_bytes);
@@ -182,6 +249,19 @@ void DriveAll(const Devices& devices, const Comms& comms, CallMaker& maker, size
   Require(ncclGroupEnd());
   for (Batch& batch : batches) batch.Verify();
 
+  // Messages among collectives, in one group.
+  std::deque<Script> scripts;
+  for (int rank = 0; rank < kRanks; ++rank) {
+    Script& script = scripts.emplace_back(self, *devices[rank]);
+    script.AddRing(members[rank], 2 * size_bytes);
+    script.AddRandom(members[rank], 30, size_bytes);
+    script.Upload();
+  }
+  Require(ncclGroupStart());
+  for (const int rank : {1, 2, 0}) scripts[rank].Issue(Grouping::kSections);
+  Require(ncclGroupEnd());
+  for (Script& script : scripts) script.Verify();
+
   Step("destroying the ranks in turn");
   for (ncclComm_t comm : comms) Require(ncclCommDestroy(comm));
 }
@@ -199,14 +279,14 @@ void CheckOneThread(Rank& self) {
   Step("ncclCommInitAll");
   const bool default_devices = self.options().platform != Platform::kGpu;
   Require(ncclCommInitAll(comms.data(), kRanks, default_devices ? nullptr : ordinals.data()));
-  DriveAll(devices, comms, maker, self.max_bytes() / 9);
+  DriveAll(self, devices, comms, maker, self.max_bytes() / 9);
 
   std::swap(devices[0], devices[2]);
   std::swap(ordinals[0], ordinals[2]);
   if (self.options().has_streams()) {
     Step("ncclCommInitAll with a list of devices");
     Require(ncclCommInitAll(comms.data(), kRanks, ordinals.data()));
-    DriveAll(devices, comms, maker, 100);
+    DriveAll(self, devices, comms, maker, 100);
   }
 
   Step("ncclCommInitRank in a group");
@@ -217,7 +297,8 @@ void CheckOneThread(Rank& self) {
     Require(ncclCommInitRank(&comms[rank], kRanks, id, rank));
   }
   Require(ncclGroupEnd());
-  DriveAll(devices, comms, maker, 5000);
+  for (const std::unique_ptr<Device>& device : devices) device->MakeAsynchronous();
+  DriveAll(self, devices, comms, maker, 5000);
 }
 
 }  // namespace

@@ -1,11 +1,13 @@
-// What only GPU ranks have: asynchronous streams, graphs and a current device.
+// Asynchronous streams, and what only GPU ranks have: graphs and a current device.
 #include <cstdint>
 #include <cstring>
 #include <vector>
 
+#include "absl/time/clock.h"
 #include "rccl/rccl.h"
 #include "tests/harness/batch.h"
 #include "tests/harness/report.h"
+#include "tests/script.h"
 #include "tests/suites.h"
 
 namespace rccl::test {
@@ -16,23 +18,26 @@ using reference::Collective;
 
 // Each rank makes all of its calls before the next rank makes any.
 void CallsDoNotWaitForPeers(Rank& rank, const Member& member, CallMaker& maker) {
-  Batch batch(rank.device());
-  batch.Add(member, maker.Make(Collective::kAllReduce, rank.max_bytes() / 2));
-  for (const Call& call : maker.EachCollective(2000)) batch.Add(member, call);
-  batch.Upload();
-  rank.device().Synchronize();
+  Script script(rank, rank.device());
+  script.AddRing(member, 100'000);
+  script.AddCall(member, maker.Make(Collective::kAllReduce, rank.max_bytes() / 2));
+  for (const Call& call : maker.EachCollective(2000)) script.AddCall(member, call);
+  script.AddRing(member, 100);
+  script.Upload();
   for (int turn = 0; turn < rank.count(); ++turn) {
     rank.Barrier();
     if (turn != rank.index()) continue;
-    batch.IssueAll();
+    script.Issue(Grouping::kNone);
     if (turn + 1 < rank.count()) Expect(!rank.device().Idle(), "the stream waits for the others");
   }
-  batch.Verify();
+  script.Verify();
 }
 
-// Each call reads what the one before it wrote on the other stream, with no event between them.
+// Each call reads what the one before it wrote on another stream, with no event between them. On
+// the CPU the null stream takes its turn too.
 void CallsOnDifferentStreamsAreOrdered(Rank& rank, const Member& member) {
-  constexpr size_t kCalls = 6;
+  constexpr size_t kCalls = 10;
+  const auto is_ring = [](size_t call) { return call % 4 >= 2; };
   const Device& device = rank.device();
   const size_t count = rank.max_bytes() / 32;
   const size_t size_bytes = count * sizeof(uint32_t);
@@ -42,17 +47,89 @@ void CallsOnDifferentStreamsAreOrdered(Rank& rank, const Member& member) {
   device.Upload((kCalls + 1) * size_bytes);
   device.Synchronize();
 
-  Step("a chain of all-reduces on alternate streams");
+  std::vector<gpu::Stream> streams = {device.stream(0), device.stream(1)};
+  if (device.driver() == nullptr) streams.push_back(nullptr);
+  const int next = (rank.index() + 1) % rank.count();
+  const int previous = (rank.index() + rank.count() - 1) % rank.count();
+  Step("a chain of all-reduces and messages on alternate streams");
   for (size_t call = 0; call < kCalls; ++call) {
     std::byte* input = device.memory() + call * size_bytes;
-    Require(ncclAllReduce(input, input + size_bytes, count, ncclUint32, ncclSum, member.comm,
-                          device.stream(static_cast<int>((call + rank.index()) % 2))));
+    const gpu::Stream stream = streams[(call + rank.index()) % streams.size()];
+    if (!is_ring(call)) {
+      Require(ncclAllReduce(input, input + size_bytes, count, ncclUint32, ncclSum, member.comm,
+                            stream));
+      continue;
+    }
+    Require(ncclGroupStart());
+    Require(ncclSend(input, count, ncclUint32, next, member.comm, stream));
+    Require(ncclRecv(input + size_bytes, count, ncclUint32, previous, member.comm, stream));
+    Require(ncclGroupEnd());
   }
   device.SynchronizeAll();
   device.Download((kCalls + 1) * size_bytes);
-  for (size_t i = count; i < values.size(); ++i) values[i] = values[i - count] * rank.count();
+  for (size_t i = count; i < values.size(); ++i) {
+    values[i] = values[i - count] * (is_ring(i / count - 1) ? 1 : rank.count());
+  }
   Expect(std::memcmp(device.mirror().data(), values.data(), (kCalls + 1) * size_bytes) == 0,
          "each call saw the result of the one before");
+}
+
+// Rank 0 has a call on `stuck` that waits, on stream 0, until the ranks have used `member` on
+// stream 1.
+void CommunicatorsProgressSideBySide(Rank& rank, const Member& member, const Member& stuck,
+                                     CallMaker& maker) {
+  const Device& device = rank.device();
+  for (const bool waits_for_message : {false, true}) {
+    Batch batch(device);
+    batch.Add(member, maker.Make(Collective::kAllReduce, 100'000));
+    const Message answer = {.from = 1, .to = 0, .size_bytes = 50'000, .seed = rank.seed()};
+    if (!waits_for_message) {
+      batch.Add(stuck, maker.Make(Collective::kAllGather, 100));
+    } else if (rank.index() == 0) {
+      batch.AddReceive(stuck, answer);
+    } else if (rank.index() == 1) {
+      batch.AddSend(stuck, answer);
+    }
+    batch.Upload();
+    device.Synchronize();
+    rank.Barrier();
+    if (rank.index() == 0) batch.Issue(1, 0);
+    batch.Issue(0, 1);
+    device.Synchronize(1);
+    if (rank.index() == 0) Expect(!device.Idle(0), "the other communicator still waits");
+    rank.Barrier();
+    if (rank.index() != 0 && batch.size() > 1) batch.Issue(1, 0);
+    batch.Verify(0);
+  }
+}
+
+// On rank 0, a group on both streams follows a call on `stuck` that waits on one of them.
+void AGroupJoinsItsStreams(Rank& rank, const Member& member, const Member& stuck,
+                           CallMaker& maker) {
+  const Device& device = rank.device();
+  Batch batch(device);
+  batch.Add(stuck, maker.Make(Collective::kAllReduce, 100));
+  batch.Add(member, maker.Make(Collective::kAllReduce, 100));
+  batch.Add(member, maker.Make(Collective::kAllGather, 100));
+  for (int held = 0; held < 2; ++held, batch.NextRound()) {
+    batch.Upload();
+    device.Synchronize();
+    rank.Barrier();
+    if (rank.index() == 0) batch.Issue(0, held);
+    Require(ncclGroupStart());
+    batch.Issue(1, 0);
+    batch.Issue(2, rank.index() == 0 ? 1 : 0);
+    Require(ncclGroupEnd());
+    rank.Barrier();
+    // Long enough for a group that did not wait to end, nearly always.
+    absl::SleepFor(absl::Milliseconds(30));
+    Expect(!device.Idle(0), "the group waits for all of its streams");
+    if (rank.index() == 0) Expect(!device.Idle(1), "all of its streams wait for the group");
+    rank.Barrier();
+    if (rank.index() != 0) batch.Issue(0, 1);
+    device.SynchronizeAll();
+    batch.Verify();
+  }
 }
 
 // Calls work with another device current, or with none if there is no other, and leave it so.
@@ -90,17 +167,63 @@ void TheCurrentDeviceIsKept(Rank& rank, CallMaker& maker) {
   rank.Barrier();
 }
 
+// A group's streams are all in one capture, or in none.
+void AGraphMaySpanStreamsAndCommunicators(Rank& rank, const Member& first, const Member& second) {
+  const Device& device = rank.device();
+  gpu::Driver& driver = *device.driver();
+  Script script(rank, device);
+  for (int section = 0; section < 2; ++section) {
+    for (const Member* member : {&first, &second}) {
+      script.AddRing(*member, 50'000);
+      script.AddRandom(*member, 8, rank.max_bytes() / 8);
+    }
+    script.EndSection();
+  }
+  script.Upload();
+  const gpu::Event event = Require(driver.CreateEvent(/*timing=*/false));
+  const auto follow = [&](int earlier, int later) {
+    Require(driver.Record(event, device.stream(earlier)));
+    Require(driver.WaitEvent(device.stream(later), event));
+  };
+
+  rank.Barrier();
+  const Graph graph(device, [&] {
+    Step("groups of which only a part is captured");
+    for (const Member* other : {&first, &second}) {
+      const int peer = (rank.index() + 1) % rank.count();
+      Require(ncclGroupStart());
+      Require(ncclSend(device.memory(), 1, ncclInt8, peer, first.comm, device.stream(0)));
+      ncclSend(device.memory(), 1, ncclInt8, peer, other->comm, device.stream(1));
+      ExpectResult(ncclGroupEnd(), ncclInvalidUsage);
+    }
+    follow(0, 1);
+    script.Issue(Grouping::kSections, Streams::kAny);
+    follow(1, 0);
+  });
+  rank.Barrier();
+  for (int round = 0; round < 2; ++round) {
+    script.Upload();
+    graph.Replay(round);
+    script.Verify();
+  }
+  Require(driver.DestroyEvent(event));
+  rank.Barrier();
+}
+
 void CheckStreams(Rank& rank) {
   CallMaker maker = MakerFor(rank);
   const Member eager = rank.Join();
-  CallsDoNotWaitForPeers(rank, eager, maker);
-  CallsOnDifferentStreamsAreOrdered(rank, eager);
+  CheckStreamOrder(rank, eager, maker);
   rank.Destroy(eager);
   TheCurrentDeviceIsKept(rank, maker);
 
   const Member captured = rank.Join();
   CheckGraphs(rank, captured, maker);
   CallsOnDifferentStreamsAreOrdered(rank, captured);
+  rank.Barrier();
+  const Member unused = rank.Join();
+  AGraphMaySpanStreamsAndCommunicators(rank, captured, unused);
+  rank.Destroy(unused);
   rank.Destroy(captured);
 }
 
@@ -113,6 +236,16 @@ void CheckRefusal(Rank& rank) {
 }
 
 }  // namespace
+
+void CheckStreamOrder(Rank& rank, const Member& member, CallMaker& maker) {
+  CallsDoNotWaitForPeers(rank, member, maker);
+  CallsOnDifferentStreamsAreOrdered(rank, member);
+  rank.Barrier();
+  const Member stuck = rank.Join();
+  CommunicatorsProgressSideBySide(rank, member, stuck, maker);
+  AGroupJoinsItsStreams(rank, member, stuck, maker);
+  rank.Destroy(stuck);
+}
 
 void CheckGraphs(Rank& rank, const Member& member, CallMaker& maker) {
   const Device& device = rank.device();

@@ -21,16 +21,31 @@ void AddArgumentJobs(const Options& options, std::vector<Job>& jobs);
 void AddCollectiveJobs(const Options& options, std::vector<Job>& jobs);
 void AddFailureJobs(const Options& options, std::vector<Job>& jobs);
 void AddGroupJobs(const Options& options, std::vector<Job>& jobs);
+void AddHostStreamJobs(const Options& options, std::vector<Job>& jobs);
+void AddLongGroupJobs(const Options& options, std::vector<Job>& jobs);
+void AddMessageJobs(const Options& options, std::vector<Job>& jobs);
+void AddOptionJobs(const Options& options, std::vector<Job>& jobs);
 void AddStreamJobs(const Options& options, std::vector<Job>& jobs);
 
 // Replays graphs with new data, among eager calls. For GPUs.
 void CheckGraphs(Rank& rank, const Member& member, CallMaker& maker);
+
+// What GPU streams and host streams have in common. For an asynchronous device.
+void CheckStreamOrder(Rank& rank, const Member& member, CallMaker& maker);
 
 // `name` is "Suite.Behaviour"; the job's has its shape too.
 inline Job MakeJob(std::string_view name, std::function<void(Rank&)> body, int rank_count,
                    Launch launch) {
   return {absl::StrCat(name, "/", rank_count, launch == Launch::kThreads ? "Threads" : "Processes"),
           std::move(body), rank_count, launch};
+}
+
+// A job of processes on pretended hosts; see Job::hosts.
+inline Job MakeHostsJob(std::string_view name, std::function<void(Rank&)> body,
+                        std::vector<int> hosts) {
+  Job job = MakeJob(name, std::move(body), static_cast<int>(hosts.size()), Launch::kProcesses);
+  job.hosts = std::move(hosts);
+  return job;
 }
 
 inline bool LaunchesProcesses(const Options& options) {

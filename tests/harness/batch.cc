@@ -39,12 +39,56 @@ std::string Locate(size_t offset, const char* name, std::optional<size_t> start,
                       *start % kGuardBytes, " bytes off alignment)");
 }
 
+Call AsBroadcast(const Message& message) {
+  int datatype = static_cast<int>(Mix(message.seed, 1) % reference::kDataTypeCount);
+  if (message.size_bytes % reference::kTypes[datatype].size_bytes != 0) datatype = ncclUint8;
+  return {.collective = reference::Collective::kBroadcast,
+          .count = message.size_bytes / reference::kTypes[datatype].size_bytes,
+          .datatype = datatype,
+          .root = message.from,
+          .seed = message.seed};
+}
+
 }  // namespace
 
-bool Batch::TryAdd(const Member& member, const Call& call) {
-  Entry entry;
-  entry.member = &member;
-  entry.call = call;
+ncclResult_t CallWithConfig(const Call& call, const Operands& operands,
+                            const ncclCollConfig_t* config) {
+  using enum reference::Collective;
+  const auto [send, receive, comm, stream, op] = operands;
+  const auto type = static_cast<ncclDataType_t>(call.datatype);
+  switch (call.collective) {
+    case kAllReduce:
+      return ncclAllReduceConfig(send, receive, call.count, type, op, comm, stream, config);
+    case kReduce:
+      return ncclReduceConfig(send, receive, call.count, type, op, call.root, comm, stream, config);
+    case kReduceScatter:
+      return ncclReduceScatterConfig(send, receive, call.count, type, op, comm, stream, config);
+    case kBroadcast:
+      return ncclBroadcastConfig(send, receive, call.count, type, call.root, comm, stream, config);
+    case kAllGather:
+      return ncclAllGatherConfig(send, receive, call.count, type, comm, stream, config);
+    case kAlltoAll:
+      return ncclAlltoAllConfig(send, receive, call.count, type, comm, stream, config);
+    case kGather:
+      return ncclGatherConfig(send, receive, call.count, type, call.root, comm, stream, config);
+    case kScatter:
+      return ncclScatterConfig(send, receive, call.count, type, call.root, comm, stream, config);
+    case kAlltoAllv:
+      break;
+  }
+  GiveUp("ncclAlltoAllv has no Config form");
+}
+
+std::string Batch::Entry::Describe() const {
+  if (role == Role::kCollective) return reference::Describe(call);
+  return absl::StrCat(role == Role::kSend ? "Send to rank " : "Recv from rank ", peer, " of ",
+                      call.count, " ", reference::kTypes[call.datatype].name, ", message seed ",
+                      call.seed, ", round ", call.round);
+}
+
+bool Batch::Place(Entry entry) {
+  const Member& member = *entry.member;
+  const Call& call = entry.call;
   entry.begin = used_bytes();
   const Part part = entry.part();
   const uint64_t shape = Mix(call.seed, call.count);
@@ -56,7 +100,11 @@ bool Batch::TryAdd(const Member& member, const Call& call) {
     end = start + size_bytes;
     return start;
   };
-  if (part.in_place()) {
+  if (entry.role != Role::kCollective) {
+    if (call.count > 0 || choices % 2 == 0) {
+      (entry.role == Role::kSend ? entry.send : entry.receive) = place(part.SendBytes());
+    }
+  } else if (part.in_place()) {
     const size_t outer = place(std::max(part.SendBytes(), part.ReceiveBytes()));
     const size_t inner = outer + part.InPlaceOffsetBytes();
     const bool gathers = part.SendBytes() < part.ReceiveBytes();
@@ -66,14 +114,27 @@ bool Batch::TryAdd(const Member& member, const Call& call) {
     if (part.sends() || choices % 2 == 0) entry.send = place(part.SendBytes());
     if (part.receives() || choices % 2 == 0) entry.receive = place(part.ReceiveBytes());
   }
+  if (call.biased) entry.bias = place(part.ReceiveBytes());
   entry.end = AfterGuard(end);
   if (entry.end > device_.mirror().size()) return false;
   entries_.push_back(entry);
   return true;
 }
 
+bool Batch::TryAdd(const Member& member, const Call& call) { return Place({&member, call}); }
+
 void Batch::Add(const Member& member, const Call& call, Where where) {
   if (!TryAdd(member, call)) GiveUp(absl::StrCat("no room for ", Describe(call)), where);
+}
+
+void Batch::AddSend(const Member& member, const Message& message, Where where) {
+  const Entry entry = {&member, AsBroadcast(message), Role::kSend, message.to};
+  if (!Place(entry)) GiveUp(absl::StrCat("no room for ", entry.Describe()), where);
+}
+
+void Batch::AddReceive(const Member& member, const Message& message, Where where) {
+  const Entry entry = {&member, AsBroadcast(message), Role::kReceive, message.from};
+  if (!Place(entry)) GiveUp(absl::StrCat("no room for ", entry.Describe()), where);
 }
 
 void Batch::Render(const Entry& entry, bool after, std::span<std::byte> image) {
@@ -83,6 +144,7 @@ void Batch::Render(const Entry& entry, bool after, std::span<std::byte> image) {
   const uint64_t scalar = part.Scalar();
   std::memcpy(image.data(), &scalar, part.type().size_bytes);
   if (entry.send) part.WriteInput(image.subspan(*entry.send - entry.begin, part.SendBytes()));
+  if (entry.bias) part.WriteBias(image.subspan(*entry.bias - entry.begin, part.ReceiveBytes()));
   if (after && entry.receive) {
     part.WriteResult(image.subspan(*entry.receive - entry.begin, part.ReceiveBytes()));
   }
@@ -104,15 +166,28 @@ void Batch::Upload(int stream) {
   device_.Upload(used_bytes(), stream);
 }
 
-ncclResult_t Batch::Enqueue(const Entry& entry, gpu::Stream stream) const {
+Operands Batch::OperandsOf(const Entry& entry, int stream) const {
+  return {.send = entry.send ? device_.memory() + *entry.send : nullptr,
+          .receive = entry.receive ? device_.memory() + *entry.receive : nullptr,
+          .comm = entry.member->comm,
+          .stream = device_.stream(stream),
+          .op = entry.custom_op ? *entry.custom_op : static_cast<ncclRedOp_t>(entry.call.op)};
+}
+
+ncclResult_t Batch::Enqueue(const Entry& entry, int stream_index) const {
   using enum reference::Collective;
   const Call& call = entry.call;
-  void* send = entry.send ? device_.memory() + *entry.send : nullptr;
-  void* receive = entry.receive ? device_.memory() + *entry.receive : nullptr;
+  const auto [send, receive, comm, stream, op] = OperandsOf(entry, stream_index);
   const auto type = static_cast<ncclDataType_t>(call.datatype);
-  const ncclRedOp_t op = entry.custom_op ? *entry.custom_op : static_cast<ncclRedOp_t>(call.op);
-  ncclComm_t comm = entry.member->comm;
   const bool other_spelling = Mix(call.seed, entry.member->rank) % 2 == 0;
+  if (entry.role == Role::kSend) return ncclSend(send, call.count, type, entry.peer, comm, stream);
+  if (entry.role == Role::kReceive) {
+    return ncclRecv(receive, call.count, type, entry.peer, comm, stream);
+  }
+  if (entry.bias) {
+    return ncclAllReduceWithBias(send, receive, call.count, type, op, comm, stream,
+                                 device_.memory() + *entry.bias);
+  }
   switch (call.collective) {
     case kAllReduce:
       return (other_spelling ? pncclAllReduce : ncclAllReduce)(send, receive, call.count, type, op,
@@ -152,8 +227,15 @@ void Batch::DestroyOperator(Entry& entry) {
 
 void Batch::Issue(size_t index, int stream, Where where) {
   Entry& entry = entries_[index];
-  Step(Describe(entry.call));
-  Require(Enqueue(entry, device_.stream(stream)), where);
+  Step(entry.Describe());
+  Require(Enqueue(entry, stream), where);
+  DestroyOperator(entry);
+}
+
+void Batch::IssueWithConfig(size_t index, const ncclCollConfig_t* config, Where where) {
+  Entry& entry = entries_[index];
+  Step(absl::StrCat("the Config form of ", entry.Describe()));
+  Require(CallWithConfig(entry.call, OperandsOf(entry, 0), config), where);
   DestroyOperator(entry);
 }
 
@@ -162,8 +244,9 @@ void Batch::IssueAll(Where where) {
 }
 
 void Batch::Compare(bool after, int stream, Where where) const {
-  Step(absl::StrCat("waiting for ", size(), " calls, from ", Describe(entries_.front().call),
-                    " to ", Describe(entries_.back().call)));
+  if (entries_.empty()) return;
+  Step(absl::StrCat("waiting for ", size(), " calls, from ", entries_.front().Describe(), " to ",
+                    entries_.back().Describe()));
   device_.Download(used_bytes(), stream);
   std::vector<std::byte> expected;
   for (const Entry& entry : entries_) {
@@ -179,7 +262,7 @@ void Batch::Compare(bool after, int stream, Where where) const {
       if (std::memcmp(actual + at, &expected[at], element_bytes) != 0) wrong.push_back(at);
     }
     const size_t first = entry.begin + wrong.front();
-    Step(Describe(entry.call));
+    Step(entry.Describe());
     Fail(absl::StrCat(wrong.size(), " wrong elements within ",
                       (wrong.back() - wrong.front()) / element_bytes + 1, "; the first is 0x",
                       absl::Hex(ElementAt(actual + wrong.front(), element_bytes)), " instead of 0x",

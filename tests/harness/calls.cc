@@ -84,6 +84,20 @@ CallMaker::Calls CallMaker::TypesAndOperators() {
   return calls;
 }
 
+CallMaker::Calls CallMaker::Biased() {
+  Calls calls = TypesAndOperators();
+  // The bias is a third buffer.
+  for (size_t size_bytes = max_bytes_ / 2; size_bytes > 0; size_bytes /= 3) {
+    calls.push_back(Make(Collective::kAllReduce, size_bytes));
+  }
+  calls.push_back({.count = 0});
+  for (Call& call : calls) {
+    call.collective = Collective::kAllReduce;
+    call.biased = true;
+  }
+  return calls;
+}
+
 CallMaker::Calls CallMaker::AroundPowersOfTwo() {
   Calls calls;
   for (size_t size_bytes = 16; size_bytes <= max_bytes_; size_bytes *= 2) {

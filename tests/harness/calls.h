@@ -26,6 +26,8 @@ class CallMaker {
   Calls TinyCounts();
   // Each type with each operator, in a small and a larger message; thinned.
   Calls TypesAndOperators();
+  // The same for the all-reduce with a bias, then counts from 0 to the most that fits; thinned.
+  Calls Biased();
   // Each collective with counts just below, at and just above each power of two; thinned.
   Calls AroundPowersOfTwo();
   // One set of inputs for each float type, reduced in messages of many sizes; thinned.

@@ -2,8 +2,13 @@
 
 #include <sys/mman.h>
 
+#include <bit>
+#include <cstdint>
 #include <cstring>
+#include <string>
 
+#include "base/dynamic_library.h"
+#include "rccl/host_stream.h"
 #include "tests/harness/report.h"
 
 namespace rccl::test {
@@ -16,6 +21,28 @@ std::byte* MapPages(size_t size_bytes) {
   // Only a hint, which makes gigabytes much quicker to touch.
   if (size_bytes >> 30 != 0) madvise(pages, size_bytes, MADV_HUGEPAGE);
   return static_cast<std::byte*>(pages);
+}
+
+// The library never counts nodes, so the driver table cannot. May change the graph.
+size_t CountNodes(gpu::Driver& driver, int ordinal, gpu::Graph graph) {
+  if (Require(driver.Properties(ordinal)).name == "Fake GPU") {
+    // The low half of a node's handle is the number of nodes before it.
+    const gpu::Event event = Require(driver.CreateEvent(/*timing=*/false));
+    const gpu::GraphNode probe = Require(driver.AddEventRecordNode(graph, event));
+    Require(driver.DestroyEvent(event));
+    return static_cast<uint32_t>(std::bit_cast<uint64_t>(probe));
+  }
+  const bool hip = driver.backend() == Backend::kHip;
+  const std::string paths[] = {
+      DynamicLibrary::LoadedPath(hip ? "libamdhip64" : "libcuda.so").value_or("libcuda.so.1")};
+  auto* get_nodes = Require(DynamicLibrary::Open(paths))
+                        .Find<int(gpu::Graph, gpu::GraphNode*, size_t*)>(hip ? "hipGraphGetNodes"
+                                                                             : "cuGraphGetNodes");
+  size_t count = 0;
+  if (get_nodes == nullptr || get_nodes(graph, nullptr, &count) != 0) {
+    GiveUp("cannot count a graph's nodes");
+  }
+  return count;
 }
 
 }  // namespace
@@ -40,6 +67,8 @@ Device::Device(gpu::Driver* driver, int ordinal, size_t memory_bytes, size_t mir
 
 Device::~Device() {
   if (driver_ == nullptr) {
+    SynchronizeAll();
+    for (const gpu::Stream stream : streams_) Require(rcclHostStreamDestroy(stream));
     munmap(memory_, memory_bytes_);
   } else {
     SynchronizeAll();
@@ -49,6 +78,15 @@ Device::~Device() {
     Require(driver_->ReleaseContext(ordinal_));
   }
   munmap(mirror_.data(), mirror_.size());
+}
+
+void Device::MakeAsynchronous() {
+  if (asynchronous()) return;
+  for (gpu::Stream& stream : streams_) {
+    rcclStream_t made = nullptr;
+    Require(rcclHostStreamCreate(&made));
+    stream = static_cast<gpu::Stream>(made);
+  }
 }
 
 void Device::MakeCurrent() const {
@@ -65,27 +103,34 @@ void Device::Upload(size_t size_bytes, int stream, size_t offset) const {
 }
 
 void Device::Download(size_t size_bytes, int stream, size_t offset) const {
+  Synchronize(stream);
   if (driver_ == nullptr) {
     std::memcpy(mirror_.data(), memory_ + offset, size_bytes);
     return;
   }
-  Synchronize(stream);
   Require(driver_->Copy(mirror_.data(), memory_ + offset, size_bytes, streams_[stream]));
   Synchronize(stream);
 }
 
 void Device::Synchronize(int stream) const {
   MakeCurrent();
-  if (driver_ != nullptr) Require(driver_->Synchronize(streams_[stream]));
+  if (driver_ != nullptr) {
+    Require(driver_->Synchronize(streams_[stream]));
+  } else if (asynchronous()) {
+    Require(rcclHostStreamSynchronize(streams_[stream]));
+  }
 }
 
 void Device::SynchronizeAll() const {
   for (int stream = 0; stream < kStreamCount; ++stream) Synchronize(stream);
 }
 
-bool Device::Idle() const {
+bool Device::Idle(int stream) const {
   MakeCurrent();
-  return driver_ == nullptr || Require(driver_->StreamDone(streams_[0]));
+  if (driver_ != nullptr) return Require(driver_->StreamDone(streams_[stream]));
+  const ncclResult_t state = asynchronous() ? rcclHostStreamQuery(streams_[stream]) : ncclSuccess;
+  if (state != ncclInProgress) Require(state);
+  return state == ncclSuccess;
 }
 
 Graph::Graph(const Device& device, const std::function<void()>& enqueue) : device_(device) {
@@ -95,6 +140,7 @@ Graph::Graph(const Device& device, const std::function<void()>& enqueue) : devic
   enqueue();
   const gpu::Graph graph = Require(driver.EndCapture(device.stream()));
   exec_ = Require(driver.Instantiate(graph));
+  node_count_ = CountNodes(driver, device.ordinal(), graph);
   Require(driver.DestroyGraph(graph));
 }
 

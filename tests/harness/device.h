@@ -18,7 +18,8 @@ class Device {
  public:
   static constexpr int kStreamCount = 2;
 
-  // A null `driver` means the CPU, whose streams are null and whose work is always complete.
+  // A null `driver` means the CPU, whose streams start out null, so that its work is always
+  // complete.
   Device(gpu::Driver* driver, int ordinal, size_t memory_bytes, size_t mirror_bytes);
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
@@ -33,6 +34,10 @@ class Device {
   // Pinned host memory, through which data goes to and from memory().
   std::span<std::byte> mirror() const { return mirror_; }
 
+  // Gives the CPU host streams from now on. A GPU keeps its own.
+  void MakeAsynchronous();
+  bool asynchronous() const { return streams_[0] != nullptr; }
+
   void MakeCurrent() const;
   // Enqueues a copy of the mirror's first bytes to memory() + `offset`. No stream may be busy: a
   // copy that waits for a kernel can hold up the copies of other ranks on the same GPU.
@@ -41,7 +46,7 @@ class Device {
   void Download(size_t size_bytes, int stream = 0, size_t offset = 0) const;
   void Synchronize(int stream = 0) const;
   void SynchronizeAll() const;
-  bool Idle() const;  // Stream 0.
+  bool Idle(int stream = 0) const;
 
  private:
   gpu::Driver* driver_;
@@ -63,10 +68,13 @@ class Graph {
   ~Graph();
 
   void Replay(int stream = 0) const;
+  // Of all kinds: kernels, copies and events.
+  size_t node_count() const { return node_count_; }
 
  private:
   const Device& device_;
   gpu::GraphExec exec_ = nullptr;
+  size_t node_count_ = 0;
 };
 
 }  // namespace rccl::test

@@ -1,6 +1,7 @@
 #include "tests/reference/collectives.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
@@ -39,7 +40,8 @@ std::string Describe(const Call& call) {
   constexpr const char* kPlacements[] = {"out of place", "in place", "in place on some ranks"};
   const auto collective = static_cast<int>(call.collective);
   return absl::StrCat(
-      kCollectives[collective], " of ", call.count, " ", kTypes[call.datatype].name, ", ",
+      kCollectives[collective], call.biased ? "WithBias" : "", " of ", call.count, " ",
+      kTypes[call.datatype].name, ", ",
       collective < kReducingCollectiveCount ? kOperators[static_cast<int>(call.op)] : "no operator",
       ", root ", call.root, ", ", kPlacements[static_cast<int>(call.placement)], ", call seed ",
       call.seed, ", round ", call.round);
@@ -121,12 +123,14 @@ void Part::WriteInput(std::span<std::byte> send) const {
   CopyInput(rank_, 0, send.size() / type().size_bytes, send);
 }
 
+void Part::WriteBias(std::span<std::byte> bias) const {
+  Tile(bias, type().size_bytes, [&](size_t i) { return BiasAt(i); });
+}
+
 void Part::WriteReduction(size_t first, std::span<std::byte> to) const {
   const int rank_count = world_->rank_count;
   const bool average = call_.op == Operator::kAvg;
   const bool pre_multiply = call_.op > Operator::kAvg;
-  if (rank_count == 1 && !pre_multiply) return CopyInput(0, first, call_.count, to);
-
   std::vector<uint64_t> weights;
   for (int rank = 0; rank < rank_count; ++rank) {
     if (pre_multiply) weights.push_back(Widen(type(), ScalarOf(rank)));
@@ -134,10 +138,15 @@ void Part::WriteReduction(size_t first, std::span<std::byte> to) const {
   }
   const Op op = average || pre_multiply ? Op::kSum : static_cast<Op>(call_.op);
   std::vector<uint64_t> values(rank_count);
-  Tile(to, type().size_bytes, [&](size_t i) {
+  const auto reduce = [&](size_t i) {
     for (int rank = 0; rank < rank_count; ++rank) values[rank] = InputOf(rank, first + i);
+    if (rank_count == 1 && !pre_multiply) return values[0];
     const uint64_t total = FoldTree(type(), op, world_->hosts, values, weights);
     return average && !type().is_float() ? Divide(type(), total, rank_count) : total;
+  };
+  Tile(to, type().size_bytes, [&](size_t i) {
+    const uint64_t reduced = reduce(i);
+    return call_.biased ? FoldNode(type(), op, std::array{reduced, BiasAt(i)}) : reduced;
   });
 }
 

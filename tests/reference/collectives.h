@@ -42,8 +42,9 @@ struct Call {
   Operator op = Operator::kSum;
   int root = 0;
   Placement placement = Placement::kApart;
-  uint64_t seed = 0;  // Decides the data and all that the fields above leave open.
-  int round = 0;      // Another round has other data and device scalars, and nothing else new.
+  uint64_t seed = 0;    // Decides the data and all that the fields above leave open.
+  int round = 0;        // Another round has other data and device scalars, and nothing else new.
+  bool biased = false;  // For an all-reduce: each rank combines the result with values of its own.
 };
 
 std::string Describe(const Call& call);
@@ -83,6 +84,7 @@ class Part {
   uint64_t Scalar() const { return ScalarOf(rank_); }
 
   void WriteInput(std::span<std::byte> send) const;
+  void WriteBias(std::span<std::byte> bias) const;
   // Writes the bytes that the call must write, and no others.
   void WriteResult(std::span<std::byte> receive) const;
 
@@ -90,6 +92,7 @@ class Part {
   Blocks BlocksOf(int rank, bool sending) const;
   uint64_t ScalarOf(int rank) const;
   uint64_t InputOf(int rank, size_t index) const;
+  uint64_t BiasAt(size_t index) const { return InputOf(world_->rank_count + rank_, index); }
   void CopyInput(int rank, size_t first, size_t count, std::span<std::byte> to) const;
   void WriteReduction(size_t first, std::span<std::byte> to) const;
 
