@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
@@ -17,14 +18,20 @@ inline constexpr absl::Duration kCancellationPollInterval = absl::Milliseconds(2
 class Cancellation {
  public:
   // Returns whether this was the first cause. `cause` must not be OK.
-  bool Cancel(absl::Status cause) {
-    const absl::MutexLock lock(&mutex_);
-    if (!cause_.ok()) return false;
-    cause_ = std::move(cause);
-    // Relaxed: readers take the mutex before they read the cause.
-    cancelled_.store(true, std::memory_order_relaxed);
-    return true;
-  }
+  bool Cancel(absl::Status cause);
+
+  // For a thread that may be where it cannot look. While a hook lives, the first Cancel calls
+  // `action`; so does its constructor if that is past. One at a time, and `action` may run twice.
+  class Hook {
+   public:
+    Hook(const Cancellation* cancellation, std::function<void()> action);
+    Hook(const Hook&) = delete;
+    Hook& operator=(const Hook&) = delete;
+    ~Hook();
+
+   private:
+    const Cancellation* cancellation_;  // May be null.
+  };
 
   // Cheap enough for a spin loop.
   bool cancelled() const { return cancelled_.load(std::memory_order_relaxed); }
@@ -40,6 +47,8 @@ class Cancellation {
   std::atomic<bool> cancelled_ = false;
   mutable absl::Mutex mutex_;
   absl::Status cause_ ABSL_GUARDED_BY(mutex_);
+  mutable absl::Mutex hook_mutex_;  // Its own, since the action may read the cause.
+  mutable std::function<void()> action_ ABSL_GUARDED_BY(hook_mutex_);
 };
 
 // What ends a wait early. The cancellation is borrowed, and may be null.

@@ -173,6 +173,9 @@ constexpr auto kTable = std::to_array<Setting>({
     {"RCCL_INIT_TIMEOUT", "seconds above 0, a time such as 5m, or inf",
      "How long a new communicator waits for its ranks",
      Into<ParseTimeout, &Settings::init_timeout>},
+    {"RCCL_DESTROY_TIMEOUT", "seconds above 0, a time such as 5m, or inf",
+     "How long a destroyed communicator's work waits for a peer",
+     Into<ParseTimeout, &Settings::destroy_timeout>},
 });
 
 }  // namespace

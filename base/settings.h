@@ -16,20 +16,21 @@
 namespace rccl {
 
 struct Settings {
-  LogLevel debug = LogLevel::kError;                // NCCL_DEBUG
-  std::string debug_file;                           // NCCL_DEBUG_FILE
-  std::optional<Backend> device;                    // RCCL_DEVICE
-  bool multi_rank_gpu = false;                      // NCCL_MULTI_RANK_GPU_ENABLE
-  bool check_pointers = false;                      // NCCL_CHECK_POINTERS
-  std::optional<bool> blocking;                     // NCCL_COMM_BLOCKING
-  bool virtual_memory = true;                       // NCCL_CUMEM_ENABLE
-  bool p2p_disable = false;                         // NCCL_P2P_DISABLE
-  std::optional<int> min_ctas;                      // NCCL_MIN_CTAS, else NCCL_MIN_NCHANNELS
-  std::optional<int> max_ctas;                      // NCCL_MAX_CTAS, else NCCL_MAX_NCHANNELS
-  std::optional<size_t> buffer_bytes;               // NCCL_BUFFSIZE: staging for each peer
-  std::string host_id;                              // NCCL_HOSTID
-  std::string socket_ifname;                        // NCCL_SOCKET_IFNAME
-  absl::Duration init_timeout = absl::Minutes(10);  // RCCL_INIT_TIMEOUT, in seconds
+  LogLevel debug = LogLevel::kError;                  // NCCL_DEBUG
+  std::string debug_file;                             // NCCL_DEBUG_FILE
+  std::optional<Backend> device;                      // RCCL_DEVICE
+  bool multi_rank_gpu = false;                        // NCCL_MULTI_RANK_GPU_ENABLE
+  bool check_pointers = false;                        // NCCL_CHECK_POINTERS
+  std::optional<bool> blocking;                       // NCCL_COMM_BLOCKING
+  bool virtual_memory = true;                         // NCCL_CUMEM_ENABLE
+  bool p2p_disable = false;                           // NCCL_P2P_DISABLE
+  std::optional<int> min_ctas;                        // NCCL_MIN_CTAS, else NCCL_MIN_NCHANNELS
+  std::optional<int> max_ctas;                        // NCCL_MAX_CTAS, else NCCL_MAX_NCHANNELS
+  std::optional<size_t> buffer_bytes;                 // NCCL_BUFFSIZE: staging for each peer
+  std::string host_id;                                // NCCL_HOSTID
+  std::string socket_ifname;                          // NCCL_SOCKET_IFNAME
+  absl::Duration init_timeout = absl::Minutes(10);    // RCCL_INIT_TIMEOUT, in seconds
+  absl::Duration destroy_timeout = absl::Seconds(5);  // RCCL_DESTROY_TIMEOUT, likewise
 
   bool operator==(const Settings&) const = default;
 };

@@ -119,8 +119,8 @@ class ListeningTeam final : public Team {
                                                   const WaitLimit&) override {
     return Absent();
   }
-  absl::StatusOr<std::unique_ptr<Team>> Derive(std::span<const int>, std::string_view,
-                                               const WaitLimit&) override {
+  absl::StatusOr<std::unique_ptr<Team>> Derive(std::span<const int>, std::optional<uint64_t>,
+                                               std::string_view, const WaitLimit&) override {
     return Absent();
   }
   void Withdraw() override { withdrawn = true; }

@@ -74,7 +74,7 @@ absl::Status Health::FailDeparted(uint64_t sequence, const Signature& own, int p
 // Only the operations that cannot finish end, so this rank withdraws in turn and announces nothing.
 absl::Status Health::FailWithdrawn(std::string_view peer, std::string_view call) {
   absl::Status cause = absl::UnavailableError(
-      absl::StrCat(peer, " has stopped because the communicator was revoked, and ",
+      absl::StrCat(peer, " has stopped because the communicator was aborted or revoked, and ",
                    team_.Describe(team_.rank()), " needs it", call));
   cause.SetPayload(kRevokedByPeer, absl::Cord());
   if (failure_.Cancel(cause)) {

@@ -35,8 +35,10 @@ class Health : public TeamObserver {
   // or a peer's revoke.
   bool deliberate() const;
   // Whether a failure should keep the ranks' streams from going on.
-  bool holds_streams() const { return !released_ && !deliberate(); }
-  void ReleaseStreams() { released_ = true; }
+  bool holds_streams() const { return releases_ == 0 && !deliberate(); }
+  // Counted.
+  void ReleaseStreams() { ++releases_; }
+  void HoldStreamsAgain() { --releases_; }
 
   // Each of these returns the communicator's first failure, which may be an earlier one.
   // `sequence` counts the communicator's non-empty collectives from 1. Fail takes kCancelled
@@ -63,7 +65,7 @@ class Health : public TeamObserver {
 
   Team& team_;
   Cancellation failure_;
-  std::atomic<bool> released_ = false;
+  std::atomic<int> releases_ = 0;
   std::vector<std::atomic<uint8_t>> absences_;
 };
 

@@ -1,11 +1,10 @@
 #include "collectives/communicator/communicator.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "base/gpu/scopes.h"
+#include "base/polling.h"
 #include "base/status.h"
-#include "base/unique_fd.h"
 
 namespace rccl {
 namespace {
@@ -17,29 +16,22 @@ absl::Status Revoked() {
 
 // Peers count on the work of a communicator that was destroyed, so exit waits for it, for a while.
 void Linger(const std::shared_ptr<Communicator>& communicator) {
-  static constinit std::atomic<int> lingering = 0;
-  static constinit std::atomic<int> generation = -1;
-  const bool first = generation.exchange(ForkGeneration()) != ForkGeneration();
-  if (first) lingering = 0;
-  ++lingering;
+  using Lingering = AwaitedAtExit<Communicator>;
   Engine& engine = communicator->engine();
   engine.FreeWithoutWaiting();
+  // The reaper's first work sets up its exit handler, which must run after this wait.
+  engine.reaper().Dispose([] {}, absl::ZeroDuration());
+  Lingering::Begin(2 * engine.orphan_patience());
   engine.reaper().DisposeWhen([communicator] {
     const bool idle = communicator->engine().Idle().value_or(true);
-    if (idle) --lingering;
+    if (idle) Lingering::End();
     return idle;
-  });
-  // After the reaper's own handler, so that this one runs while the reaper still works.
-  if (!first) return;
-  std::atexit([] {
-    if (generation == ForkGeneration())
-      PollUntil([] { return lingering <= 0; }, 2 * kOrphanPatience);
   });
 }
 
 }  // namespace
 
-void Communicator::Settle(absl::StatusOr<std::unique_ptr<Engine>> engine) {
+absl::Status Communicator::Settle(absl::StatusOr<std::unique_ptr<Engine>> engine) {
   // An engine that is not wanted any more ends with this function, outside the lock.
   const absl::MutexLock lock(&mutex_);
   unmade_ = engine.ok() ? cancellation_.cause() : engine.status();
@@ -50,6 +42,7 @@ void Communicator::Settle(absl::StatusOr<std::unique_ptr<Engine>> engine) {
     made_.store(true, std::memory_order_release);
   }
   settled_ = true;
+  return unmade_;
 }
 
 absl::Status Communicator::CheckReady() {
@@ -99,6 +92,10 @@ Engine* Communicator::CancelMakings(const absl::Status& cause) {
   return engine_.get();
 }
 
+void Communicator::AwaitMakings() {
+  PollUntil([&] { return settled_ && !MakesChildren(); }, kTeardownPatience);
+}
+
 absl::StatusOr<Completion> Communicator::State() {
   if (!settled_) return Completion::kInProgress;
   absl::Status failure = made_ ? engine_->Failure() : WhyNotMade();
@@ -113,19 +110,21 @@ absl::StatusOr<Completion> Communicator::State() {
 void Communicator::Abort() {
   aborted_ = true;
   if (Engine* engine = CancelMakings(Aborted())) engine->Abort();
+  AwaitMakings();
 }
 
 absl::Status Communicator::Revoke() {
   if (finalized_) return absl::InvalidArgumentError("comm has been finalized");
   if (revoked_.exchange(true)) return absl::InvalidArgumentError("comm has been revoked already");
-  stopped_ = true;
-  if (Engine* engine = CancelMakings(absl::CancelledError("the communicator was revoked")))
-    engine->Revoke();
+  StopWork();
   return absl::OkStatus();
 }
 
 void Communicator::StopWork() {
-  if (!stopped_.exchange(true)) engine_->Revoke();
+  const bool first = !stopped_.exchange(true);
+  Engine* engine = CancelMakings(absl::CancelledError("the communicator was revoked"));
+  if (first && engine != nullptr) engine->Revoke();
+  AwaitMakings();
 }
 
 void Communicator::Destroy() {
@@ -143,9 +142,10 @@ void Communicator::Destroy() {
 }
 
 absl::StatusOr<Completion> Communicator::Finalize() {
-  if (stopped_) return Revoked();
+  if (revoked_) return Revoked();
   if (finalized_.exchange(true))
     return absl::InvalidArgumentError("comm has been finalized already");
+  if (stopped_) return Completion::kDone;
   absl::StatusOr<bool> idle;
   const auto over = [&] {
     idle = engine_->Idle();

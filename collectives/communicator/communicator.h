@@ -32,8 +32,9 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
 
   // Ends the waits of its making.
   const Cancellation& cancellation() const { return cancellation_; }
-  // Once. The engine is null for a rank that took part in a split and has no colour.
-  void Settle(absl::StatusOr<std::unique_ptr<Engine>> engine);
+  // Once. The engine is null for a rank that took part in a split and has no colour. Returns
+  // the making's outcome.
+  absl::Status Settle(absl::StatusOr<std::unique_ptr<Engine>> engine);
   // OK once it has an engine, unless it is non-blocking and a child of it is being made.
   absl::Status CheckReady();
 
@@ -62,7 +63,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   absl::Status CheckUsable() const;
   // Refuses calls from now on. A blocking one waits for the work issued so far, or a failure.
   absl::StatusOr<Completion> Finalize();
-  // What a revoke does to the work.
+  // What a revoke does to the work and the makings.
   void StopWork();
 
   // Children are made one after the other, in the order of their tickets. Until `child` is settled
@@ -74,6 +75,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   absl::Status WhyNotMade() const;
   // Returns the engine, if there is one or will ever be.
   Engine* CancelMakings(const absl::Status& cause);
+  // Briefly, so that they leave no driver call behind that would wait for the next kernel.
+  void AwaitMakings();
   bool MakesChildren();
 
   const JoinRequest request_;

@@ -49,7 +49,7 @@ class Runner {
       if (progress != kStalled || !engine.orphaned()) {
         stalled_since_ = absl::InfiniteFuture();
       } else if (absl::Now() - (stalled_since_ = std::min(stalled_since_, absl::Now())) >
-                 kOrphanPatience) {
+                 engine.orphan_patience()) {
         return engine.GiveUp();
       }
       if (progress != kDone) return progress;

@@ -6,6 +6,7 @@
 #include "absl/time/clock.h"
 #include "base/cpu_device.h"
 #include "base/log.h"
+#include "base/polling.h"
 #include "base/status.h"
 #include "collectives/communicator/agreement.h"
 #include "topology/host_key.h"
@@ -40,21 +41,11 @@ Card CardOf(const JoinRequest& request, const gpu::GpuDevice* gpu) {
 
 }  // namespace
 
-bool PollUntil(absl::FunctionRef<bool()> done, absl::Duration limit) {
-  const absl::Time deadline = absl::Now() + limit;
-  for (absl::Duration pause = absl::Microseconds(20); !done();
-       pause = std::min(2 * pause, absl::Milliseconds(2))) {
-    if (absl::Now() >= deadline) return false;
-    absl::SleepFor(pause);
-  }
-  return true;
-}
-
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Start(const JoinRequest& request, Meeting meet,
                                                       const WaitLimit& limit) {
   ASSIGN_OR_RETURN(std::shared_ptr<Runtime> runtime,
                    Runtime::Acquire(request.settings.socket_ifname));
-  std::unique_ptr<Engine> self(new Engine(runtime));
+  std::unique_ptr<Engine> self(new Engine(runtime, request.settings.destroy_timeout));
 
   // A rank whose GPU fails still joins, to tell the others.
   absl::StatusOr<std::shared_ptr<const LoadedKernels>> kernels = nullptr;
@@ -64,6 +55,10 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Start(const JoinRequest& request
   ASSIGN_OR_RETURN(self->team_, meet(runtime->control(), card.Encode()));
   Team& team = *self->team_;
   self->health_ = std::make_unique<Health>(team);
+  // Mapping memory may wait for a kernel that needs a peer, so the peers must not wait for this
+  // thread to tell them.
+  const Cancellation::Hook hook(limit.cancellation,
+                                [&] { team.Announce(limit.cancellation->cause()); });
 
   absl::Status status =
       kernels.ok() ? self->Connect(request, *std::move(kernels), limit) : kernels.status();
@@ -109,6 +104,7 @@ Engine::~Engine() {
   if (gpu_ != nullptr) gpu_->monitor().StopKernels();
   team_.reset();
   if (gpu_ != nullptr) {
+    for (const std::unique_ptr<NetPump>& pump : gpu_->wiring().pumps) pump->HangUp();
     runtime_->reaper().Dispose([gpu = std::move(gpu_)]() mutable { gpu.reset(); }, patience_);
   }
   runtime_->ForgetServedIds();
@@ -138,15 +134,16 @@ void Engine::WatchOrphan() {
   if (waits.begun) waiting_since_ = absl::InfiniteFuture();
   if (!waits.continued) return;
   waiting_since_ = std::min(waiting_since_, now);
-  if (now - waiting_since_ > kOrphanPatience) GiveUp().IgnoreError();
+  if (now - waiting_since_ > orphan_patience_) GiveUp().IgnoreError();
 }
 
 absl::Status Engine::GiveUp() {
   return health_->Fail(absl::UnavailableError(absl::StrCat(
       team_->Describe(team_->rank()),
       " destroyed the communicator, and its unfinished work was stopped after it had waited ",
-      absl::FormatDuration(kOrphanPatience),
-      " for a peer; ncclCommFinalize waits without a limit")));
+      absl::FormatDuration(orphan_patience_),
+      " (RCCL_DESTROY_TIMEOUT) for a peer, so its results are undefined; ncclCommFinalize waits "
+      "without a limit")));
 }
 
 absl::StatusOr<Engine::Claim> Engine::ClaimCpu() {
@@ -172,7 +169,8 @@ void Engine::Abort() {
   health_->Abort();
   // The destructor waits for kernels.
   if (gpu_ != nullptr) return gpu_->monitor().StopKernels();
-  PollUntil([&] { return !cpu_claimed_.test(); }, kTeardownPatience);
+  // Work that is behind another communicator's on its stream keeps this rank from leaving.
+  if (!PollUntil([&] { return *Idle(); }, kTeardownPatience)) team_->Withdraw();
 }
 
 void Engine::Revoke() {

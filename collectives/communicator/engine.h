@@ -19,8 +19,6 @@ namespace rccl {
 // How long any one step of ending a communicator waits for the rank's own work or memory, which a
 // stuck kernel of anybody's may hold up. No function takes more than two.
 inline constexpr absl::Duration kTeardownPatience = absl::Milliseconds(400);
-// How long work may wait for a peer after its communicator was destroyed.
-inline constexpr absl::Duration kOrphanPatience = absl::Seconds(5);
 
 // Thread-safe, except that calls on a CPU rank need its Claim. Destroying it needs no peer and
 // returns promptly: unfinished kernels are stopped, and their memory is freed in the background.
@@ -63,16 +61,18 @@ class Engine {
   void Abort();
   void Revoke();
   // The application has let go, so nobody will end a stuck operation: that now happens after a
-  // failure, and after kOrphanPatience.
+  // failure, and once it has waited `orphan_patience` for a peer.
   void Orphan();
   bool orphaned() const { return orphaned_; }
+  absl::Duration orphan_patience() const { return orphan_patience_; }
   // Fails an orphan that has waited too long.
   absl::Status GiveUp();
   // For an engine whose last owner may be the reaper.
   void FreeWithoutWaiting() { patience_ = absl::ZeroDuration(); }
 
  private:
-  explicit Engine(std::shared_ptr<Runtime> runtime) : runtime_(std::move(runtime)) {}
+  Engine(std::shared_ptr<Runtime> runtime, absl::Duration orphan_patience)
+      : runtime_(std::move(runtime)), orphan_patience_(orphan_patience) {}
 
   absl::Status Connect(const JoinRequest& request, std::shared_ptr<const LoadedKernels> kernels,
                        const WaitLimit& limit);
@@ -80,6 +80,7 @@ class Engine {
   void WatchOrphan();
 
   const std::shared_ptr<Runtime> runtime_;
+  const absl::Duration orphan_patience_;
   std::unique_ptr<Health> health_;
   std::unique_ptr<Team> team_;
   std::unique_ptr<CpuExecutor> cpu_;
@@ -94,8 +95,5 @@ class Engine {
   absl::Time waiting_since_ = absl::InfiniteFuture();
   ProgressThread::Registration polling_;
 };
-
-// Polls `done` until it is true or `limit` has passed. Returns its last answer.
-bool PollUntil(absl::FunctionRef<bool()> done, absl::Duration limit);
 
 }  // namespace rccl

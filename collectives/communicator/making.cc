@@ -1,6 +1,7 @@
 #include "collectives/communicator/making.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <numeric>
 #include <string>
@@ -10,6 +11,7 @@
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 #include "base/log.h"
+#include "base/polling.h"
 #include "base/status.h"
 #include "base/thread.h"
 
@@ -17,6 +19,18 @@ namespace rccl {
 namespace {
 
 using Made = absl::StatusOr<std::unique_ptr<Engine>>;
+
+// A rank's in a split.
+struct Wish {
+  int color;
+  int key;
+  // The first rank's names the child, so that a split that some ranks gave up confuses no other.
+  uint64_t serial;
+};
+
+// An aborted making ends within moments, and must not use the GPU runtime while exit ends that.
+using Background = AwaitedAtExit<Making>;
+constexpr absl::Duration kExitPatience = absl::Seconds(1);
 
 Making ChildOf(const Making::Parent& parent, const Making::Config& config,
                decltype(Making::make) make) {
@@ -37,12 +51,12 @@ Made JoinAt(const UniqueId& id, int rank, int size, const JoinRequest& request,
       limit);
 }
 
-Made DeriveFrom(Team& parent, std::span<const int> ranks, const JoinRequest& request,
-                const WaitLimit& limit) {
+Made DeriveFrom(Team& parent, std::span<const int> ranks, std::optional<uint64_t> name,
+                const JoinRequest& request, const WaitLimit& limit) {
   return Engine::Start(
       request,
       [&](ControlPlane& /*plane*/, std::string_view card) {
-        return parent.Derive(ranks, card, limit);
+        return parent.Derive(ranks, name, card, limit);
       },
       limit);
 }
@@ -84,14 +98,13 @@ absl::Status Run(Making& making, uint64_t ticket) {
     made = absl::ResourceExhaustedError("no memory");
   }
   if (making.parent != nullptr) making.parent->lineage().Finish();
-  absl::Status status = made.ok() ? child.cancellation().cause() : made.status();
-  // Nobody waits for this result, and a watchdog may never ask.
-  if (!status.ok() && !absl::IsCancelled(status) && !making.blocking())
-    Log(LogLevel::kError, status.message());
+  const bool blocking = making.blocking();
   // Whoever sees the child ready may destroy the parent, and expects it to go then.
   making.parent.reset();
-  child.Settle(std::move(made));
-  return status;
+  // Nobody waits for this result, and a watchdog may never ask.
+  if (!made.ok() && !absl::IsCancelled(made.status()) && !blocking)
+    Log(LogLevel::kError, made.status().message());
+  return child.Settle(std::move(made));
 }
 
 // What the threads of a group's makings share.
@@ -123,27 +136,32 @@ Making Making::Init(JoinRequest request, std::vector<UniqueId> ids, int rank, in
 
 Making Making::Split(const Parent& parent, const Config& config, std::optional<int> color,
                      int key) {
-  struct Wish {
-    int color;
-    int key;
-  };
-  const std::optional<Wish> own = color ? std::optional<Wish>({*color, key}) : std::nullopt;
-  return ChildOf(parent, config,
-                 [&team = parent->engine().team(), own](const JoinRequest& request,
-                                                        const WaitLimit& limit) -> Made {
-                   ASSIGN_OR_RETURN(const auto wishes, Poll(team, "ncclCommSplit", own, limit));
-                   if (!own) return nullptr;
-                   std::vector<int> ranks;
-                   std::vector<int> keys(wishes.size());
-                   for (int rank = 0; rank < team.size(); ++rank) {
-                     const std::optional<Wish>& wish = wishes[rank];
-                     if (!wish || wish->color != own->color) continue;
-                     ranks.push_back(rank);
-                     keys[rank] = wish->key;
-                   }
-                   std::ranges::stable_sort(ranks, {}, [&](int rank) { return keys[rank]; });
-                   return DeriveFrom(team, ranks, request, limit);
-                 });
+  static constinit std::atomic<uint64_t> splits = 0;
+  const std::optional<Wish> own =
+      color ? std::optional<Wish>({*color, key, splits++}) : std::nullopt;
+  return ChildOf(
+      parent, config,
+      [&communicator = *parent, own](const JoinRequest& request, const WaitLimit& limit) -> Made {
+        Team& team = communicator.engine().team();
+        const auto wishes = Poll(team, "ncclCommSplit", own, limit);
+        // With no child, only the parent can tell of it.
+        if (!wishes.ok() && !absl::IsCancelled(wishes.status()) && !own &&
+            !communicator.blocking()) {
+          communicator.engine().health().Fail(wishes.status()).IgnoreError();
+        }
+        RETURN_IF_ERROR(wishes.status());
+        if (!own) return nullptr;
+        std::vector<int> ranks;
+        std::vector<Wish> by_rank(team.size());
+        for (int rank = 0; rank < team.size(); ++rank) {
+          const std::optional<Wish>& wish = (*wishes)[rank];
+          if (!wish || wish->color != own->color) continue;
+          ranks.push_back(rank);
+          by_rank[rank] = *wish;
+        }
+        std::ranges::stable_sort(ranks, {}, [&](int rank) { return by_rank[rank].key; });
+        return DeriveFrom(team, ranks, by_rank[ranks[0]].serial, request, limit);
+      });
 }
 
 Making Making::Shrink(const Parent& parent, const Config& config, std::vector<int> survivors,
@@ -155,7 +173,10 @@ Making Making::Shrink(const Parent& parent, const Config& config, std::vector<in
                             // holds.
                             engine.health().ReleaseStreams();
                             engine.Failure().IgnoreError();
-                            return DeriveFrom(engine.team(), survivors, request, limit);
+                            Made made =
+                                DeriveFrom(engine.team(), survivors, std::nullopt, request, limit);
+                            engine.health().HoldStreamsAgain();
+                            return made;
                           });
   making.stops_parent = abort;
   return making;
@@ -182,7 +203,7 @@ Making Making::Grow(const Parent& parent, const Config& config, std::optional<Un
 
 void RetractAll(std::vector<Making>& makings, const absl::Status& cause) {
   for (Making& making : makings) {
-    making.child->Settle(cause);
+    making.child->Settle(cause).IgnoreError();
     making.retract();
   }
 }
@@ -201,17 +222,23 @@ absl::StatusOr<Completion> MakeAll(std::vector<Making> makings) {
   for (size_t i = blocking ? 1 : 0; i < count && crew->started.ok(); ++i) {
     absl::StatusOr<Thread> thread = Thread::Start("rccl-init", [crew, i, blocking] {
       crew->go.WaitForNotification();
-      if (crew->started.ok()) crew->results[i] = Run(crew->makings[i], crew->tickets[i]);
+      if (!crew->started.ok()) return;
+      crew->results[i] = Run(crew->makings[i], crew->tickets[i]);
+      if (blocking) return;
       // Or a slow making would keep the others' communicators from ending.
-      if (crew->started.ok() && !blocking) crew->makings[i].child.reset();
+      crew->makings[i].child.reset();
+      Background::End();
     });
     crew->started = thread.status();
     if (thread.ok()) threads.push_back(*std::move(thread));
   }
+  for (const Making& making : crew->makings) {
+    if (making.stops_parent && crew->started.ok()) making.parent->StopWork();
+  }
   for (size_t i = 0; i < count && crew->started.ok(); ++i) {
     const Making& making = crew->makings[i];
-    if (making.stops_parent) making.parent->StopWork();
     if (making.parent != nullptr) crew->tickets[i] = making.parent->Adopt(making.child);
+    if (!blocking) Background::Begin(kExitPatience);
   }
   crew->go.Notify();
   if (!crew->started.ok()) {

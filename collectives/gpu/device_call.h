@@ -37,12 +37,14 @@ class DeviceCall {
   }
 
   // For all threads, after a barrier that follows the construction of their views.
-  DEVICE_FUNCTION void Count() const {
+  DEVICE_FUNCTION void Count() const { SetCount(call_, sequence()); }
+
+  static DEVICE_FUNCTION void SetCount(const CallArguments& call, uint64_t count) {
     // Block 0 also stands in for the blocks that were not launched.
-    for (uint32_t lane = device::ThreadIndex(); lane < call_.layout.lanes;
+    for (uint32_t lane = device::ThreadIndex(); lane < call.layout.lanes;
          lane += device::BlockSize()) {
       if ((lane < device::BlockCount() ? lane : 0) == device::BlockIndex()) {
-        device::Store(&call_.state->sequence[lane], sequence());
+        device::Store(&call.state->sequence[lane], count);
       }
     }
   }

@@ -68,13 +68,8 @@ DEVICE_FUNCTION void RunGroup(const GroupArguments& group, GroupState& shared) {
     LoadEntry(group, at + 1, entry, shared);
     at += 1 + entry.word_count;
     device::Barrier();
-    if (shared.abandoned != 0) {
-      // The next kernel must not take itself for the call that gave up.
-      if (device::ThreadIndex() == 0) {
-        device::Store(&common.state->sequence[device::BlockIndex()], shared.abandoned);
-      }
-      return;
-    }
+    // With this count the next kernel cannot take itself for a call that gave up.
+    if (shared.abandoned != 0) return DeviceCall::SetCount(common, UINT64_MAX);
     const DeviceCall call(common, 0);
     if (device::BlockIndex() >= entry.blocks) {
       device::Barrier();

@@ -26,8 +26,9 @@ DEVICE_FUNCTION bool TimeToLook(uint32_t spins) {
 DEVICE_FUNCTION bool LookAtStatus(StatusPage* status, uint32_t spins, uint64_t& departed) {
   const uint64_t order = device::LoadRelaxed(&status->order);
   if (order == StatusPage::kStop) return false;
-  if (order == StatusPage::kTellOfWaits)
+  if (order == StatusPage::kTellOfWaits) {
     device::StoreRelaxed(&status->waits[spins < kSpinsPerLook ? 0 : 1], 1);
+  }
   departed = device::LoadAcquire(&status->departed);
   return true;
 }

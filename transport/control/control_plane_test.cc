@@ -208,8 +208,8 @@ TEST_P(ControlPlaneTest, SurvivorsOfAFailedTeamDeriveTeamsThatOutliveIt) {
   InParallel(3, [&](int place) {
     std::unique_ptr<Team>& parent = teams[ranks[place]];
     for (Teams& child : children) {
-      ASSERT_OK_AND_ASSIGN(child[place],
-                           parent->Derive(ranks, absl::StrCat("new ", place), Patiently()));
+      ASSERT_OK_AND_ASSIGN(child[place], parent->Derive(ranks, std::nullopt,
+                                                        absl::StrCat("new ", place), Patiently()));
     }
     parent.reset();
     for (Teams& child : children) {

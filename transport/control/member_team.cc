@@ -77,16 +77,17 @@ class MemberTeam final : public Team {
                                                   std::string_view bytes,
                                                   const WaitLimit& limit) override {
     Switchboard::Turn turn(board_);
-    ASSIGN_OR_RETURN(const Conference conference, Convene(ranks));
+    ASSIGN_OR_RETURN(const Conference conference, Convene(ranks, std::nullopt));
     ASSIGN_OR_RETURN(std::vector<std::string> all, Gather(turn, conference, bytes, limit));
     RETURN_IF_ERROR(turn.AwaitFlush(limit, [&] { return member_.Flushed(); }));
     return all;
   }
 
-  absl::StatusOr<std::unique_ptr<Team>> Derive(std::span<const int> ranks, std::string_view card,
+  absl::StatusOr<std::unique_ptr<Team>> Derive(std::span<const int> ranks,
+                                               std::optional<uint64_t> name, std::string_view card,
                                                const WaitLimit& limit) override {
     Switchboard::Turn turn(board_);
-    ASSIGN_OR_RETURN(const Conference conference, Convene(ranks));
+    ASSIGN_OR_RETURN(const Conference conference, Convene(ranks, name));
     // No rank has all cards before every rank expects the new team's frames.
     const uint64_t team = conference.roster.id();
     turn.directory().Expect(team, conference.self);
@@ -128,13 +129,13 @@ class MemberTeam final : public Team {
   };
 
   // During a Turn.
-  absl::StatusOr<Conference> Convene(std::span<const int> ranks) {
+  absl::StatusOr<Conference> Convene(std::span<const int> ranks, std::optional<uint64_t> name) {
     for (const int other : ranks) RETURN_IF_ERROR(CheckRank(other));
     const auto self = std::ranges::find(ranks, rank());
     if (self == ranks.end()) return absl::InvalidArgumentError("the list lacks this rank");
     const uint64_t list =
         KeyedHash(secret(), {reinterpret_cast<const char*>(ranks.data()), ranks.size_bytes()});
-    const uint64_t tag = (list + conferences_[list]++) | kConferenceBit;
+    const uint64_t tag = (name ? list - 1 - *name : list + conferences_[list]++) | kConferenceBit;
     return Conference{ranks, static_cast<int>(self - ranks.begin()), tag,
                       member_.roster().Subset(ranks, tag, {})};
   }

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -77,7 +78,9 @@ class Team {
                                                           std::string_view bytes,
                                                           const WaitLimit& limit) = 0;
   // Likewise, makes a team of `ranks` with no rendezvous. It does not depend on this one.
+  // Calls with a `name`, which the list must not have had before, are matched by that instead.
   virtual absl::StatusOr<std::unique_ptr<Team>> Derive(std::span<const int> ranks,
+                                                       std::optional<uint64_t> name,
                                                        std::string_view card,
                                                        const WaitLimit& limit) = 0;
 

@@ -46,6 +46,11 @@ class NetPump {
   // After an error the pump is of no more use. If the peer has withdrawn, it is kCancelled
   // with the peer's name.
   absl::StatusOr<Activity> Poll();
+  // Closes the connections, so that peers need not wait until the memory can be freed.
+  void HangUp() {
+    channels_.clear();
+    connections_.clear();
+  }
 
  private:
   struct Connections {

@@ -388,7 +388,8 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm);
 ncclResult_t pncclCommFinalize(ncclComm_t comm);
 
 /* Frees `comm` once the work issued so far is complete. Returns within a second, and work that
- * takes longer goes on behind it, unless it fails or waits 5 s for a peer. NULL is allowed. */
+ * takes longer goes on behind it, unless it fails or waits RCCL_DESTROY_TIMEOUT (5 s) for a peer.
+ * NULL is allowed. */
 ncclResult_t ncclCommDestroy(ncclComm_t comm);
 ncclResult_t pncclCommDestroy(ncclComm_t comm);
 
