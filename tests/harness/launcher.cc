@@ -180,7 +180,7 @@ std::string RunChildren(const std::vector<Child>& wanted, const Board& board,
 Board* MapBoard(const char* path = nullptr) {
   const int fd = path == nullptr ? -1 : open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
   void* pages = MAP_FAILED;
-  if (path == nullptr || ftruncate(fd, sizeof(Board)) == 0) {
+  if (path == nullptr || (fd >= 0 && ftruncate(fd, sizeof(Board)) == 0)) {
     pages = mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE,
                  MAP_SHARED | (path == nullptr ? MAP_ANONYMOUS : 0), fd, 0);
   }

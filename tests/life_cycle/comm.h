@@ -54,8 +54,7 @@ inline ncclResult_t Settle(const Comm& comm, ncclResult_t returned,
   return StateAfter(ncclInProgress, comm, where);
 }
 
-// Far more than the library's second, yet less than the time for which it lets a destroyed
-// communicator's work wait for a peer.
+// Far more than the library's second, yet less than the default of RCCL_DESTROY_TIMEOUT.
 inline constexpr absl::Duration kPromptly = absl::Seconds(4);
 
 enum class Ending : uint8_t { kAbort, kRevoke, kDestroy };

@@ -199,8 +199,7 @@ void CheckDeaths(Participant& me) {
     const int flags = dying == 1 ? NCCL_SHRINK_ABORT : NCCL_SHRINK_DEFAULT;
     if (flags == NCCL_SHRINK_DEFAULT) ExpectResult(StateAfter(ncclSuccess, comm), ncclRemoteError);
     Comm child = Making::Shrink(me, comm, {0}, flags).Make();
-    if (const ncclResult_t drained = me.lane().Drain(); drained != ncclRemoteError)
-      Require(drained);
+    me.lane().DrainAfterLoss();
     End(comm, dying == 0 ? Ending::kDestroy : Ending::kAbort);
     comm = child;
     me.Use(comm);

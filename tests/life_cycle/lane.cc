@@ -57,8 +57,8 @@ void Lane::Prepare(size_t count) {
   if (size_bytes > ShareBytes(device_)) GiveUp("the lane has too little memory");
   auto* values = reinterpret_cast<float*>(&device_.mirror()[offset_]);
   std::fill_n(values, kBuffers * count, -1.0F);
-  for (size_t i = 0; i < count; ++i)
-    values[i] = static_cast<float>(1 << owner_) * Pattern(i, count);
+  const auto weight = static_cast<float>(1 << owner_);
+  for (size_t i = 0; i < count; ++i) values[i] = weight * Pattern(i, count);
   Copy(device_.memory() + offset_, values, size_bytes);
 }
 

@@ -41,6 +41,10 @@ class Lane {
 
   // Returns what a host stream reports. A GPU stream must report nothing.
   ncclResult_t Drain() const;
+  // The same where a peer has gone, which a host stream may report, but nothing else.
+  void DrainAfterLoss(Where where = Where::current()) const {
+    if (const ncclResult_t result = Drain(); result != ncclRemoteError) Require(result, where);
+  }
   // Gives the work time to begin, after which it must still be on the stream.
   void ExpectStuck(Where where = Where::current()) const;
 

@@ -33,7 +33,6 @@ class Participant {
   Rank& rank() const { return rank_; }
   int index() const { return rank_.index(); }
   int count() const { return rank_.count(); }
-  bool on_gpu() const { return rank_.device().driver() != nullptr; }
   // The most elements that a lane takes.
   size_t large() const { return rank_.max_bytes() / Lane::kBuffers / sizeof(float); }
   Lane& lane() { return lane_; }

@@ -123,8 +123,8 @@ class Sequence {
     std::vector<Ranks> children;
     const Comm own = Make(AnySplit(live.comm, children));
     for (const Ranks& members : children) {
-      if (!members.empty())
-        live_.push_back({members == own.members ? own : Comm{nullptr, members}});
+      if (members.empty()) continue;
+      live_.push_back({members == own.members ? own : Comm{nullptr, members}});
     }
   }
 
@@ -155,7 +155,7 @@ class Sequence {
     live_.push_back({Make(Making::Shrink(me_, parent, excluded, NCCL_SHRINK_ABORT))});
     const Ending ending = AnyFreeing();
     if (!live_.back().comm.Has(me_.index())) End(parent, ending);
-    DrainAfterLoss();
+    me_.lane().DrainAfterLoss();
     live.revoked = true;
     live.gone = excluded;
   }
@@ -173,10 +173,6 @@ class Sequence {
 
   Ending AnyFreeing() { return OwnBelow(2) == 0 ? Ending::kAbort : Ending::kDestroy; }
 
-  void DrainAfterLoss() {
-    if (const ncclResult_t result = me_.lane().Drain(); result != ncclRemoteError) Require(result);
-  }
-
   // All ranks revoke, but perhaps for some, which free the communicator instead.
   void Interrupt(Live& live) {
     Comm& comm = live.comm;
@@ -191,7 +187,7 @@ class Sequence {
     Dawdle();
     const bool leaves = (leavers >> comm.RankOf(me_.index()) & 1) != 0;
     End(comm, leaves ? freeing : Ending::kRevoke, /*from_other_thread=*/OwnBelow(2) == 0);
-    leavers == 0 ? Require(me_.lane().Drain()) : DrainAfterLoss();
+    leavers == 0 ? Require(me_.lane().Drain()) : me_.lane().DrainAfterLoss();
     if (comm.handle != nullptr) ExpectResult(State(comm), ncclSuccess);
   }
 
@@ -241,13 +237,18 @@ class Sequence {
 }  // namespace
 
 void AddRandomCases(const Options& options, int steps, std::vector<Case>& cases) {
-  const auto run = [steps](Participant& me) { Sequence(me).Run(steps); };
+  const auto add = [&](const char* name) -> Case& {
+    Case& added = AddCase(cases, name, 4, [steps](Participant& me) { Sequence(me).Run(steps); });
+    // No step may rely on the library's giving up, or suffer from it.
+    added.job.environment = {{"RCCL_DESTROY_TIMEOUT", "inf"}};
+    return added;
+  };
   // ThreadSanitizer cannot see the order that another process gives.
   if (!__has_feature(thread_sanitizer)) {
-    AddCase(cases, "Random.ProcessesOnTwoHosts", 4, run).job.hosts = {0, 1, 0, 0};
+    add("Random.ProcessesOnTwoHosts").job.hosts = {0, 1, 0, 0};
   }
   // Threads on one real GPU could wait for each other's kernels inside the driver.
-  Case& added = AddCase(cases, "Random.RanksOfOneHost", 4, run);
+  Case& added = add("Random.RanksOfOneHost");
   if (options.platform != Platform::kGpu) added.job.launch = Launch::kThreads;
   added.leaves_nothing = added.job.launch == Launch::kProcesses;
 }

@@ -1,8 +1,16 @@
 // Abort, revoke and destroy while peers stay away for good, or are late.
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <atomic>
+#include <fstream>
+#include <functional>
+#include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "tests/life_cycle/cases.h"
 #include "tests/life_cycle/making.h"
@@ -10,19 +18,24 @@
 namespace rccl::test {
 namespace {
 
-// Makes `call` on `victim` from another thread, a little after `awaited` has got its handle.
-std::jthread Watchdog(EndingCall& call, Comm& victim, Comm& awaited) {
-  return std::jthread([&] {
-    while (std::atomic_ref(awaited.handle).load() == nullptr) absl::SleepFor(absl::Milliseconds(1));
-    absl::SleepFor(absl::Milliseconds(10));
-    call.Make(std::atomic_ref(victim.handle).load());
+// Runs `deed` on another thread, once `awaited` has its handle and this thread sleeps in a call.
+std::jthread Watchdog(Comm& awaited, std::function<void()> deed) {
+  const std::string status_path = absl::StrCat("/proc/self/task/", syscall(SYS_gettid), "/stat");
+  return std::jthread([&awaited, status_path, deed = std::move(deed)] {
+    for (int naps = 0; naps < 3; absl::SleepFor(absl::Milliseconds(2))) {
+      if (std::atomic_ref(awaited.handle).load() == nullptr) continue;
+      std::string status;
+      std::getline(std::ifstream(status_path), status);
+      if (absl::StrContains(status, ") S ")) ++naps;
+    }
+    deed();
   });
 }
 
 // Only rank 0 makes its call. `victim` is the communicator that is being made, or its parent.
 void InterruptBlocking(Making& making, Comm& victim, Ending ending) {
   EndingCall call = {ending};
-  std::jthread watchdog = Watchdog(call, victim, making.made());
+  std::jthread watchdog = Watchdog(making.made(), [&] { call.Make(victim.handle); });
   const ncclResult_t returned = making.Start();
   watchdog.join();
   Expect(returned != ncclSuccess && returned != ncclInProgress, "the interrupted call fails");
@@ -83,6 +96,45 @@ void CheckParentDestroyedEarly(Participant& me) {
   }
 }
 
+// Only rank 0 has begun the split.
+void CheckShrinkCancelsSplit(Participant& me) {
+  Step("an aborting shrink during a split");
+  Comm parent = Join(me);
+  Making split = Making::Split(me, parent, {0, 0, 0}, {0, 0, 0});
+  Making shrink = Making::Shrink(me, parent, {2}, NCCL_SHRINK_ABORT);
+  ncclResult_t shrunk = ncclInternalError;
+  if (me.index() == 0) {
+    const std::jthread watchdog = Watchdog(split.made(), [&, &board = CurrentBoard()] {
+      ReportAs(board, 0);
+      shrunk = shrink.Start();
+    });
+    Expect(split.Start() != ncclSuccess, "the split fails");
+  } else {
+    shrunk = shrink.Start();
+  }
+  Comm child = shrink.Finish(shrunk);
+  if (child.handle != nullptr) Require(ncclCommFinalize(parent.handle));
+  me.Use(child);
+  me.Barrier();
+  for (Comm* comm : {&child, &parent}) Destroy(*comm);
+}
+
+void CheckPeerAbortsSplit(Participant& me) {
+  Step("a split during which rank 2 aborts the parent instead of joining");
+  Comm parent = Join(me, /*blocking=*/false);
+  Making split = Making::Split(me, parent, {0, NCCL_SPLIT_NOCOLOR, 0}, {0, 0, 0});
+  if (me.index() != 2) ExpectResult(split.Start(), ncclInProgress);
+  me.Barrier();
+  if (me.index() == 2) {
+    End(parent, Ending::kAbort);
+  } else {
+    // A rank without a colour has only the parent to ask.
+    ExpectResult(StateAfter(ncclInProgress, me.index() == 0 ? split.made() : parent),
+                 ncclRemoteError);
+  }
+  for (Comm* comm : {&split.made(), &parent}) Destroy(*comm);
+}
+
 struct Stuck {
   Work work;
   bool large;
@@ -126,7 +178,7 @@ void CheckDuringFinalize(Participant& me) {
       GetStuck(me, comm, kStuck[0]);
       if (blocking) {
         EndingCall call = {Ending::kAbort};
-        std::jthread watchdog = Watchdog(call, comm, comm);
+        std::jthread watchdog = Watchdog(comm, [&] { call.Make(comm.handle); });
         Expect(ncclCommFinalize(comm.handle) != ncclSuccess, "the finalize fails");
         watchdog.join();
         call.Judge(comm);
@@ -145,7 +197,7 @@ void CheckDuringFinalize(Participant& me) {
 void InterruptCall(Participant& me, Comm& comm, Work work, Ending ending) {
   me.lane().Prepare(me.large());
   EndingCall call = {ending};
-  std::jthread watchdog = Watchdog(call, comm, comm);
+  std::jthread watchdog = Watchdog(comm, [&] { call.Make(comm.handle); });
   Expect(me.lane().Issue(comm, work, nullptr) != ncclSuccess, "the interrupted call fails");
   watchdog.join();
   call.Judge(comm);
@@ -153,7 +205,7 @@ void InterruptCall(Participant& me, Comm& comm, Work work, Ending ending) {
 
 void CheckDuringCall(Participant& me) {
   for (const Work work : {Work::kAllReduce, Work::kSend, Work::kReceive, Work::kRing}) {
-    for (const Ending ending : {Ending::kAbort, Ending::kRevoke}) {
+    for (const Ending ending : kEndings) {
       Step(absl::StrCat(Name(ending), " during a stuck call of kind ", work));
       Comm comm = Join(me);
       if (me.index() == 0) InterruptCall(me, comm, work, ending);
@@ -163,8 +215,8 @@ void CheckDuringCall(Participant& me) {
   }
 }
 
-// The library gives the peer 5 s, so the ranks try a kind of work each, all at once, and rank 0
-// stays away from them all.
+// Under a short RCCL_DESTROY_TIMEOUT. The ranks try a kind of work each, and rank 0 stays away from
+// them all.
 void CheckDestroyDuringWork(Participant& me) {
   Step("destroy during stuck work");
   std::vector<Comm> pairs(me.count());
@@ -172,7 +224,9 @@ void CheckDestroyDuringWork(Participant& me) {
   Comm& own = pairs[me.index()];
   const auto destroy = [&] {
     End(own, Ending::kDestroy, /*from_other_thread=*/me.index() % 2 == 0);
-    me.lane().Drain();  // With any result.
+    const absl::Time destroyed = absl::Now();
+    me.lane().DrainAfterLoss();
+    Expect(absl::Now() - destroyed < kPromptly, "the work ends sooner than by default");
   };
   if (me.index() == 0) {
     me.Barrier();
@@ -182,14 +236,12 @@ void CheckDestroyDuringWork(Participant& me) {
   if (me.index() <= 3) {
     GetStuck(me, own, kStuck[me.index()]);
     destroy();
-  } else if (me.on_gpu()) {
+  } else {
     me.lane().Prepare(Participant::kSmall);
     const Graph graph(me.rank().device(), [&] { Require(me.lane().Enqueue(own, Work::kRing)); });
     graph.Replay();
     me.lane().ExpectStuck();
     destroy();
-  } else {
-    InterruptCall(me, own, Work::kAllReduce, Ending::kDestroy);
   }
   me.Barrier();
 }
@@ -262,12 +314,35 @@ void CheckBesideStuckCommunicator(Participant& me) {
   Destroy(bystander);
 }
 
+// What rank 0 aborts is behind another communicator's work on its stream, and that stays stuck
+// until rank 1 has heard of the abort.
+void CheckAbortIsHeard(Participant& me) {
+  Step("aborting work that is queued behind stuck work");
+  Comm stuck = Join(me);
+  Comm aborted = Join(me);
+  if (me.index() == 0) {
+    me.lane().Start(stuck, Work::kAllReduce, me.large());
+    Require(me.lane().Enqueue(aborted, Work::kRing));
+  } else {
+    me.lane().Start(aborted, Work::kRing, me.large());
+  }
+  me.Barrier();
+  if (me.index() == 1) ExpectResult(StateAfter(ncclSuccess, aborted), ncclRemoteError);
+  End(aborted, Ending::kAbort);
+  if (me.index() == 1) {
+    me.lane().DrainAfterLoss();
+    me.lane().Start(stuck, Work::kAllReduce, me.large());
+  }
+  me.lane().Verify(stuck, Work::kAllReduce);
+  Destroy(stuck);
+}
+
 }  // namespace
 
 void AddTeardownCases(const Options& options, std::vector<Case>& cases) {
   const auto add = [&](const char* name, int ranks, void (*body)(Participant&)) -> Case& {
     Case& added = AddCase(cases, absl::StrCat("Teardown.", name), ranks, body);
-    added.job.environment = {{"NCCL_BUFFSIZE", "64K"}};
+    added.job.environment = {{"NCCL_BUFFSIZE", "64K"}, {"RCCL_DESTROY_TIMEOUT", "inf"}};
     return added;
   };
   // An id whose ranks have not all come stays open.
@@ -278,12 +353,19 @@ void AddTeardownCases(const Options& options, std::vector<Case>& cases) {
     CheckDuringMaking(me, false);
   }).leaves_nothing = false;
   add("DestroyingTheParentCancelsNothing", 3, CheckParentDestroyedEarly);
+  add("AbortingShrinkCancelsASplit", 3, CheckShrinkCancelsSplit);
+  add("FailsTheSplitOfPeers", 3, CheckPeerAbortsSplit);
   add("InterruptsStuckWork", 2, CheckDuringWork);
   add("InterruptsStuckWorkBetweenHosts", 2, CheckDuringWork).job.hosts = {0, 1};
   add("InterruptsFinalize", 2, CheckDuringFinalize);
-  add("DestroyGivesUpOnAnAbsentPeer", 5, CheckDestroyDuringWork);
+  // The fifth rank replays a graph.
+  add("DestroyGivesUpOnAnAbsentPeer", options.platform == Platform::kCpu ? 4 : 5,
+      CheckDestroyDuringWork)
+      .job.environment.emplace_back("RCCL_DESTROY_TIMEOUT", "0.6");
   add("DestroyLetsALatePeerFinish", 3, CheckDestroyBeforeLatePeer).job.hosts = {0, 0, 1};
   add("IgnoresAnotherCommunicatorsStuckWork", 2, CheckBesideStuckCommunicator);
+  add("AbortIsHeardPastStuckWork", 2, CheckAbortIsHeard);
+  add("AbortIsHeardPastStuckWorkBetweenHosts", 2, CheckAbortIsHeard).job.hosts = {0, 1};
   if (options.platform == Platform::kCpu) {
     add("InterruptsACallWithoutAStream", 2, CheckDuringCall);
   } else {
