@@ -19,7 +19,7 @@ Block::~Block() {
   if (memory_ == nullptr) return;
   if (!Retire()) {
     Reaper reaper = ledger_->reaper_;
-    reaper.DisposeWhen([block = std::move(*this)] { return block.Retire(); });
+    reaper.FreeWhen([block = std::move(*this)] { return block.Retire(); }, absl::ZeroDuration());
     return;
   }
   // The bytes count until they are really given back.

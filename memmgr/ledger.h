@@ -80,6 +80,7 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
   static std::shared_ptr<Ledger> Create(std::shared_ptr<Device> device, Reaper reaper = {});
 
   Device& device() const { return *device_; }
+  const Reaper& reaper() const { return reaper_; }
 
   // As Device::Allocate and Device::Import. A failure changes no total.
   absl::StatusOr<Block> Allocate(size_t size_bytes, MemoryKind kind, Lifetime lifetime);

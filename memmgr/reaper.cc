@@ -12,6 +12,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "base/log.h"
+#include "base/polling.h"
 #include "base/thread.h"
 #include "base/unique_fd.h"
 
@@ -157,6 +158,16 @@ void Reaper::Dispose(absl::AnyInvocable<void() &&> destroy, absl::Duration patie
 
 void Reaper::DisposeWhen(absl::AnyInvocable<bool()> ready) {
   Dispose(queue_->Attempt(std::move(ready)), absl::ZeroDuration());
+}
+
+void Reaper::FreeWhen(absl::AnyInvocable<bool()> ready, absl::Duration patience) {
+  const absl::Time deadline = absl::Now() + patience;
+  // Here, since the thread tries again only now and then.
+  PollUntil([&] { return traffic_->Quiet(); }, patience);
+  auto attempt = [traffic = traffic_, ready = std::move(ready)]() mutable {
+    return ready() && traffic->IfQuiet([&] { ready = nullptr; });
+  };
+  Dispose(queue_->Attempt(std::move(attempt)), deadline - absl::Now());
 }
 
 }  // namespace rccl

@@ -5,6 +5,7 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/time/time.h"
+#include "memmgr/traffic.h"
 
 namespace rccl {
 
@@ -26,9 +27,15 @@ class Reaper {
   // it has returned true.
   void DisposeWhen(absl::AnyInvocable<bool()> ready);
 
+  // The same for GPU memory, which it destroys only while traffic() is quiet. Waits at most
+  // `patience` for that.
+  void FreeWhen(absl::AnyInvocable<bool()> ready, absl::Duration patience);
+  const std::shared_ptr<Traffic>& traffic() const { return traffic_; }
+
  private:
   struct Queue;
   const std::shared_ptr<Queue> queue_;
+  const std::shared_ptr<Traffic> traffic_ = std::make_shared<Traffic>();
 };
 
 }  // namespace rccl

@@ -3,6 +3,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
@@ -64,6 +65,24 @@ TEST(ReaperTest, StuckWorkHoldsNobodyAndIsFinishedInOrder) {
   release.Notify();
   ASSERT_TRUE(finished.WaitForNotificationWithTimeout(kLong));
   EXPECT_EQ(order, "ab");
+}
+
+TEST(ReaperTest, FreesOnlyOnceAllKernelsHaveEndedAndHoldsNothingUpMeanwhile) {
+  Reaper reaper;
+  std::atomic<bool> idle = false;
+  const Traffic::Registration source = reaper.traffic()->Add([&] { return idle.load(); });
+  absl::Notification freed;
+  std::shared_ptr<void> memory(nullptr, [&](void*) { freed.Notify(); });
+  reaper.FreeWhen([memory = std::move(memory)] { return true; }, absl::Milliseconds(30));
+  bool ran = false;
+  reaper.Dispose([&] { ran = true; }, kLong);
+  EXPECT_TRUE(ran);
+  {
+    const absl::ReaderMutexLock launch(reaper.traffic()->launching());
+    idle = true;
+    EXPECT_FALSE(freed.WaitForNotificationWithTimeout(absl::Milliseconds(60)));
+  }
+  EXPECT_TRUE(freed.WaitForNotificationWithTimeout(kLong));
 }
 
 // Exits while work that takes `duration` is running.

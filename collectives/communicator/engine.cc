@@ -105,7 +105,7 @@ Engine::~Engine() {
   team_.reset();
   if (gpu_ != nullptr) {
     for (const std::unique_ptr<NetPump>& pump : gpu_->wiring().pumps) pump->HangUp();
-    runtime_->reaper().Dispose([gpu = std::move(gpu_)]() mutable { gpu.reset(); }, patience_);
+    runtime_->reaper().FreeWhen([gpu = std::move(gpu_)] { return true; }, patience_);
   }
   runtime_->ForgetServedIds();
 }

@@ -29,13 +29,12 @@ absl::StatusOr<std::unique_ptr<GpuExecutor>> GpuExecutor::Create(
                    ledger.Allocate(sizeof(StatusPage), MemoryKind::kHost, Lifetime::kPersistent));
   ASSIGN_OR_RETURN(auto latest, gpu::OwnedEvent::Create(device.driver(), device.context()));
   ASSIGN_OR_RETURN(auto chain, gpu::OwnedEvent::Create(device.driver(), device.context()));
-  return std::unique_ptr<GpuExecutor>(new GpuExecutor(std::move(kernels), std::move(wiring),
-                                                      std::move(state), std::move(status),
+  return std::unique_ptr<GpuExecutor>(new GpuExecutor(std::move(kernels), std::move(wiring), ledger.reaper().traffic(), std::move(state), std::move(status),
                                                       std::move(latest), std::move(chain)));
 }
 
 GpuExecutor::GpuExecutor(std::shared_ptr<const LoadedKernels> kernels,
-                         std::unique_ptr<Wiring> wiring, Block state, Block status,
+                         std::unique_ptr<Wiring> wiring, std::shared_ptr<Traffic> traffic, Block state, Block status,
                          gpu::OwnedEvent latest, gpu::OwnedEvent chain)
     : kernels_(std::move(kernels)),
       driver_(device().driver()),
@@ -45,7 +44,8 @@ GpuExecutor::GpuExecutor(std::shared_ptr<const LoadedKernels> kernels,
       monitor_(*reinterpret_cast<StatusPage*>(status_.host_data()), wiring_->neighbours()),
       chain_(std::move(chain)),
       order_(driver_, std::move(latest)),
-      encoder_(*kernels_, *wiring_, this->state(), this->status()) {}
+      encoder_(*kernels_, *wiring_, this->state(), this->status()),
+ traffic_(std::move(traffic)), source_(traffic_->Add([this] { return Idle().value_or(true); })) {}
 
 GpuExecutor::~GpuExecutor() {
   monitor_.StopKernels();
@@ -73,6 +73,7 @@ absl::Status GpuExecutor::Launch(const Call& call, gpu::Stream stream) {
 }
 
 absl::Status GpuExecutor::LaunchSome(std::span<const Call>& calls, gpu::Stream stream) {
+  const absl::ReaderMutexLock launching(traffic_->launching());
   const absl::MutexLock lock(&mutex_);
   const gpu::ContextScope scope(driver_, device().context());
   RETURN_IF_ERROR(scope.status());
@@ -118,6 +119,7 @@ absl::Status GpuExecutor::Launch(const Bundle& bundle, gpu::Stream stream) {
   const auto threads = static_cast<int>(std::min<uint64_t>(waves * wave, kernels_->block_threads));
   const auto blocks = static_cast<int>(borrows ? arguments.layouts.slots.lanes : 1);
 
+  const absl::ReaderMutexLock launching(traffic_->launching());
   const absl::MutexLock lock(&mutex_);
   const gpu::ContextScope scope(driver_, device().context());
   RETURN_IF_ERROR(scope.status());

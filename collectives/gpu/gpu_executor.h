@@ -44,7 +44,7 @@ class GpuExecutor {
 
  private:
   GpuExecutor(std::shared_ptr<const LoadedKernels> kernels, std::unique_ptr<Wiring> wiring,
-              Block state, Block status, gpu::OwnedEvent latest, gpu::OwnedEvent chain);
+ std::shared_ptr<Traffic> traffic, Block state, Block status, gpu::OwnedEvent latest, gpu::OwnedEvent chain);
 
   KernelState* state() const { return reinterpret_cast<KernelState*>(state_.data()); }
   StatusPage* status() const { return reinterpret_cast<StatusPage*>(status_.data()); }
@@ -62,6 +62,8 @@ class GpuExecutor {
   absl::Mutex mutex_;
   LaunchOrder order_;  // Under the mutex, but for Idle.
   CallEncoder encoder_ ABSL_GUARDED_BY(mutex_);
+  const std::shared_ptr<Traffic> traffic_;
+  const Traffic::Registration source_;
 };
 
 }  // namespace rccl

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
 #include "base/gpu/fake/block.h"
 #include "base/gpu/fake/executor.h"
 #include "base/gpu/fake/handles.h"
@@ -128,7 +129,7 @@ class FakeDriver final : public Driver {
   }
 
   absl::Status Free(void* address) override {
-    RETURN_IF_ERROR(Drain("Free", memory_.OwnerOf(address)).status());
+    RETURN_IF_ERROR(DrainAndBlock("Free", memory_.OwnerOf(address)));
     return memory_.Free(address);
   }
 
@@ -153,7 +154,7 @@ class FakeDriver final : public Driver {
   }
 
   absl::Status UnregisterHost(void* address) override {
-    RETURN_IF_ERROR(Drain("UnregisterHost").status());
+    RETURN_IF_ERROR(DrainAndBlock("UnregisterHost", std::nullopt));
     return memory_.UnregisterHost(address);
   }
 
@@ -324,6 +325,7 @@ class FakeDriver final : public Driver {
       return Refusal("Launch: device ", device, " is current, the kernel is loaded on device ",
                      loaded->device, " and the stream is on device ", Streams::DeviceOf(*state));
     }
+    while (blockers_[device].load(std::memory_order_relaxed) > 0) absl::SleepFor(absl::Microseconds(100));
     if (blocks < 1 || threads < 1 || threads > options_.max_block_threads) {
       return Refusal("Launch: cannot run ", blocks, " blocks of ", threads, " threads");
     }
@@ -437,6 +439,15 @@ class FakeDriver final : public Driver {
     return chosen;
   }
 
+  absl::Status DrainAndBlock(const char* call, std::optional<int> device) {
+    // Relaxed: ThreadSanitizer must not take this for an order between devices' threads.
+    std::atomic<int>& blockers = blockers_[device ? *device : Device().value_or(0)];
+    blockers.fetch_add(1, std::memory_order_relaxed);
+    absl::Status status = Drain(call, device).status();
+    blockers.fetch_sub(1, std::memory_order_relaxed);
+    return status;
+  }
+
   absl::StatusOr<StreamPtr> Find(Stream stream) const {
     if (reinterpret_cast<uintptr_t>(stream) > kLegacyStream) return streams_.Find(stream);
     ASSIGN_OR_RETURN(const int device, Device());
@@ -446,6 +457,7 @@ class FakeDriver final : public Driver {
   const FakeOptions options_;
   const uint64_t number_ = NextDriverNumber();
   std::atomic<int> retained_[kMaxDevices] = {};
+  std::atomic<int> blockers_[kMaxDevices] = {};
   absl::Mutex error_mutex_;
   absl::Status pending_error_ ABSL_GUARDED_BY(error_mutex_);
   Handles<Module, ModuleState> modules_{"module"};

@@ -41,7 +41,7 @@ struct FakeOptions {
 //   - Free, Map, Unmap, OpenIpc, CloseIpc, RegisterHost, UnregisterHost, LoadModule and
 //     UnloadModule wait for all work that this process has given the device. They and the other
 //     calls that allocate or wait fail, and spoil the capture, on a thread that is capturing and
-//     not relaxed.
+//     not relaxed. While Free or UnregisterHost waits, so does every launch on the device.
 //   - RegisterHost returns a second address for a shared mapping.
 //   - The memory of a device that is not visible can be imported as virtual memory, but not opened
 //     by legacy IPC.
