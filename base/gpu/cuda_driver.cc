@@ -1,10 +1,12 @@
 #include "base/gpu/cuda_driver.h"
 
 #include <cstddef>
+#include <map>
 #include <string>
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
 #include "base/dynamic_library.h"
 #include "base/gpu/cuda_entries.h"
 #include "base/gpu/entries.h"
@@ -119,8 +121,31 @@ class CudaDriver final : public SharedDriver {
     return Call(cuda_.copy, to, from, size_bytes, stream);
   }
 
+  // An image stays loaded: driver 580 leaks some 160 KiB of device memory and 60 KiB of heap each
+  // time that the library's is unloaded. As a CUlibrary it survives a reset of the device.
+  absl::StatusOr<Module> LoadModule(const KernelImages& images) override {
+    if (images.nvidia == nullptr) return absl::InvalidArgumentError("there is no image for cuda");
+    const absl::MutexLock lock(&mutex_);
+    Module& library = libraries_[images.nvidia];
+    if (library == nullptr) {
+      ASSIGN_OR_RETURN(library, Get(cuda_.load_library, images.nvidia, nullptr, nullptr, 0, nullptr,
+                                    nullptr, 0));
+    }
+    return library;
+  }
+
+  absl::Status UnloadModule(Module /*module*/) override { return absl::OkStatus(); }
+
+  // Under lazy loading, too, the second call loads the kernel.
+  absl::StatusOr<Kernel> FindKernel(Module module, const char* name) override {
+    ASSIGN_OR_RETURN(cuda::AnyKernel kernel, Get(cuda_.find_kernel, module, name));
+    return Get(cuda_.kernel_here, kernel);
+  }
+
  private:
   const cuda::Entries cuda_;
+  absl::Mutex mutex_;
+  std::map<const void*, Module> libraries_ ABSL_GUARDED_BY(mutex_);  // By image.
 };
 
 }  // namespace

@@ -57,14 +57,14 @@ struct Capture {
 // memory for that.
 enum class Coherence : uint8_t { kPrivate, kPeerWritten };
 
-// Each function is one or two calls of the runtime and keeps no state. All are thread-safe, and
+// Each function is one or two calls of the runtime. All are thread-safe, and
 // act on the calling thread's current context unless they take a device. A failure is kAborted
 // (kResourceExhausted when out of memory, kUnimplemented when this runtime lacks the call), names
 // the runtime's function and error, and leaves no pending error behind; a pending error of the
 // application's is kept wherever the runtime allows.
 //
-// Free*, Unmap, Map, CloseIpc, OpenIpc, *RegisterHost, LoadModule and UnloadModule may wait for
-// every running kernel of the device.
+// Free*, Unmap, Map, CloseIpc, OpenIpc, *RegisterHost, LoadModule, FindKernel and UnloadModule may
+// wait for every running kernel of the device.
 class Driver {
  public:
   virtual ~Driver() = default;

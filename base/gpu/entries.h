@@ -111,9 +111,6 @@ struct Entry {
   X(wait_event, cuStreamWaitEvent, hipStreamWaitEvent, Stream, Event, unsigned) \
   X(query_event, cuEventQuery, hipEventQuery, Event) \
   X(elapsed_time, cuEventElapsedTime, hipEventElapsedTime, float*, Event, Event) \
-  X(load_module, cuModuleLoadData, hipModuleLoadData, Module*, const void*) \
-  X(unload_module, cuModuleUnload, hipModuleUnload, Module) \
-  X(find_kernel, cuModuleGetFunction, hipModuleGetFunction, Kernel*, Module, const char*) \
   X(launch, cuLaunchKernel, hipModuleLaunchKernel, Kernel, unsigned, unsigned, unsigned, \
     unsigned, unsigned, unsigned, unsigned, Stream, void**, void**) \
   X(capture_info, cuStreamGetCaptureInfo_v2, hipStreamGetCaptureInfo_v2, \

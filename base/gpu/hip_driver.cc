@@ -113,6 +113,17 @@ class HipDriver final : public SharedDriver {
     return Call(hip_.copy, to, from, size_bytes, hip::kCopyByAddresses, stream);
   }
 
+  absl::StatusOr<Module> LoadModule(const KernelImages& images) override {
+    if (images.amd == nullptr) return absl::InvalidArgumentError("there is no image for hip");
+    return Get(hip_.load_module, images.amd);
+  }
+
+  absl::Status UnloadModule(Module module) override { return Call(hip_.unload_module, module); }
+
+  absl::StatusOr<Kernel> FindKernel(Module module, const char* name) override {
+    return Get(hip_.find_kernel, module, name);
+  }
+
   // Some releases fail when asked about the default stream (null, or hipStreamLegacy), which is
   // never captured.
   absl::StatusOr<std::optional<Capture>> CaptureOf(Stream stream) override {

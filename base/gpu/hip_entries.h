@@ -43,6 +43,9 @@ struct alignas(8) PointerRecord {
   X(enable_peer, hipDeviceEnablePeerAccess, int, unsigned)                     \
   X(allocate_with_flags, hipExtMallocWithFlags, void**, size_t, unsigned)      \
   X(pointer_record, hipPointerGetAttributes, hip::PointerRecord*, const void*) \
+  X(load_module, hipModuleLoadData, Module*, const void*)                      \
+  X(unload_module, hipModuleUnload, Module)                                    \
+  X(find_kernel, hipModuleGetFunction, Kernel*, Module, const char*)           \
   X(copy, hipMemcpyAsync, void*, const void*, size_t, int, Stream)
 
 struct Entries {

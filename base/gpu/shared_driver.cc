@@ -183,25 +183,6 @@ absl::StatusOr<float> SharedDriver::ElapsedMilliseconds(Event start, Event stop)
   return Get(entries_.elapsed_time, start, stop);
 }
 
-absl::StatusOr<Module> SharedDriver::LoadModule(const KernelImages& images) {
-  const void* image = backend() == Backend::kHip ? images.amd : images.nvidia;
-  if (image == nullptr) {
-    return absl::InvalidArgumentError(absl::StrCat("there is no image for ", Name(backend())));
-  }
-  return Get(entries_.load_module, image);
-}
-
-absl::Status SharedDriver::UnloadModule(Module module) {
-  return Call(entries_.unload_module, module);
-}
-
-// Under CUDA's lazy loading, too, this is a call that loads the kernel.
-absl::StatusOr<Kernel> SharedDriver::FindKernel(Module module, const char* name) {
-  absl::StatusOr<Kernel> kernel = Get(entries_.find_kernel, module, name);
-  if (!kernel.ok()) return WithContext(kernel.status(), absl::StrCat("kernel ", name));
-  return kernel;
-}
-
 absl::Status SharedDriver::Launch(Kernel kernel, int blocks, int threads,
                                   std::span<const std::byte> argument, Stream stream) {
   void* arguments[] = {const_cast<std::byte*>(argument.data())};

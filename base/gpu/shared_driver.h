@@ -56,9 +56,6 @@ class SharedDriver : public Driver {
   absl::StatusOr<bool> EventDone(Event event) override;
   absl::StatusOr<float> ElapsedMilliseconds(Event start, Event stop) override;
 
-  absl::StatusOr<Module> LoadModule(const KernelImages& images) override;
-  absl::Status UnloadModule(Module module) override;
-  absl::StatusOr<Kernel> FindKernel(Module module, const char* name) override;
   absl::Status Launch(Kernel kernel, int blocks, int threads, std::span<const std::byte> argument,
                       Stream stream) override;
 

@@ -29,13 +29,14 @@ absl::StatusOr<std::unique_ptr<GpuExecutor>> GpuExecutor::Create(
                    ledger.Allocate(sizeof(StatusPage), MemoryKind::kHost, Lifetime::kPersistent));
   ASSIGN_OR_RETURN(auto latest, gpu::OwnedEvent::Create(device.driver(), device.context()));
   ASSIGN_OR_RETURN(auto chain, gpu::OwnedEvent::Create(device.driver(), device.context()));
-  return std::unique_ptr<GpuExecutor>(new GpuExecutor(std::move(kernels), std::move(wiring), ledger.reaper().traffic(), std::move(state), std::move(status),
-                                                      std::move(latest), std::move(chain)));
+  return std::unique_ptr<GpuExecutor>(
+      new GpuExecutor(std::move(kernels), std::move(wiring), ledger.reaper().traffic(),
+                      std::move(state), std::move(status), std::move(latest), std::move(chain)));
 }
 
 GpuExecutor::GpuExecutor(std::shared_ptr<const LoadedKernels> kernels,
-                         std::unique_ptr<Wiring> wiring, std::shared_ptr<Traffic> traffic, Block state, Block status,
-                         gpu::OwnedEvent latest, gpu::OwnedEvent chain)
+                         std::unique_ptr<Wiring> wiring, std::shared_ptr<Traffic> traffic,
+                         Block state, Block status, gpu::OwnedEvent latest, gpu::OwnedEvent chain)
     : kernels_(std::move(kernels)),
       driver_(device().driver()),
       wiring_(std::move(wiring)),
@@ -45,7 +46,8 @@ GpuExecutor::GpuExecutor(std::shared_ptr<const LoadedKernels> kernels,
       chain_(std::move(chain)),
       order_(driver_, std::move(latest)),
       encoder_(*kernels_, *wiring_, this->state(), this->status()),
- traffic_(std::move(traffic)), source_(traffic_->Add([this] { return Idle().value_or(true); })) {}
+      traffic_(std::move(traffic)),
+      source_(traffic_->Add([this] { return Idle().value_or(true); })) {}
 
 GpuExecutor::~GpuExecutor() {
   monitor_.StopKernels();

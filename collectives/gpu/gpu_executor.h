@@ -44,7 +44,8 @@ class GpuExecutor {
 
  private:
   GpuExecutor(std::shared_ptr<const LoadedKernels> kernels, std::unique_ptr<Wiring> wiring,
- std::shared_ptr<Traffic> traffic, Block state, Block status, gpu::OwnedEvent latest, gpu::OwnedEvent chain);
+              std::shared_ptr<Traffic> traffic, Block state, Block status, gpu::OwnedEvent latest,
+              gpu::OwnedEvent chain);
 
   KernelState* state() const { return reinterpret_cast<KernelState*>(state_.data()); }
   StatusPage* status() const { return reinterpret_cast<StatusPage*>(status_.data()); }

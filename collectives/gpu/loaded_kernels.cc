@@ -51,7 +51,11 @@ absl::StatusOr<std::shared_ptr<const LoadedKernels>> LoadedKernels::Load(gpu::Dr
   // context, which is a deadlock.
   ASSIGN_OR_RETURN(const auto stream, gpu::OwnedStream::Create(driver, loaded->device->context()));
   for (const auto& [kernel, name, argument_bytes] : entries) {
-    ASSIGN_OR_RETURN(*kernel, driver.FindKernel(loaded->module.get(), name));
+    const absl::StatusOr<gpu::Kernel> found = driver.FindKernel(loaded->module.get(), name);
+    RETURN_IF_ERROR(WithContext(
+        found.status(),
+        absl::StrCat("loading kernel ", name, " for ", loaded->device->properties().architecture)));
+    *kernel = *found;
     RETURN_IF_ERROR(driver.Launch(*kernel, 1, loaded->device->properties().wave_size,
                                   std::vector<std::byte>(argument_bytes), stream.get()));
   }
