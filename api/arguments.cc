@@ -136,8 +136,9 @@ absl::Status MakeCall(const Arguments& arguments, Communicator& communicator, Ca
   }
   if (arguments.config != nullptr) RETURN_IF_ERROR(ReadCollConfig(arguments.config, call));
   if (communicator.engine().gpu() != nullptr) {
-    if (IsStreamHandle(call.stream))
+    if (IsStreamHandle(call.stream)) {
       return BadArgument("stream is a host stream, but this rank runs on a GPU");
+    }
   } else if (call.stream != nullptr && !IsStreamHandle(call.stream)) {
     return BadArgument("stream is not NULL or a host stream, but this rank runs on the CPU");
   } else if (call.launch_event != nullptr) {

@@ -75,8 +75,9 @@ RCCL_EXPORT(ncclCommAbort);
 ncclResult_t pncclCommRevoke(ncclComm_t comm, int revokeFlags) {
   return Serve("ncclCommRevoke", [&]() -> absl::Status {
     ASSIGN_OR_RETURN(const auto communicator, Lookup(comm));
-    if (revokeFlags != NCCL_REVOKE_DEFAULT)
+    if (revokeFlags != NCCL_REVOKE_DEFAULT) {
       return rccl::BadArgument("revokeFlags is ", revokeFlags, "; it must be 0");
+    }
     return communicator->Revoke();
   });
 }
@@ -120,8 +121,9 @@ ncclResult_t pncclCommRegister(ncclComm_t comm, void* buff, size_t size, void** 
     *handle = nullptr;
     if (size == 0) return absl::OkStatus();
     RETURN_IF_ERROR(rccl::CheckNotNull(buff, "buff"));
-    if (size > rccl::kMaxBufferBytes)
+    if (size > rccl::kMaxBufferBytes) {
       return rccl::BadArgument("size is ", size, ", past the limit of 2^48 bytes in a buffer");
+    }
     // NOLINTNEXTLINE(performance-no-int-to-ptr): nobody follows it.
     *handle = reinterpret_cast<void*>(
         communicator->registrations().Add({static_cast<const std::byte*>(buff), size}));
@@ -134,8 +136,9 @@ ncclResult_t pncclCommDeregister(ncclComm_t comm, void* handle) {
   return Serve("ncclCommDeregister", [&]() -> absl::Status {
     ASSIGN_OR_RETURN(const auto communicator, Lookup(comm));
     if (handle == nullptr ||
-        communicator->registrations().Remove(reinterpret_cast<uintptr_t>(handle)))
+        communicator->registrations().Remove(reinterpret_cast<uintptr_t>(handle))) {
       return absl::OkStatus();
+    }
     return absl::FailedPreconditionError("handle is not registered with this communicator");
   });
 }

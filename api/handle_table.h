@@ -57,8 +57,9 @@ class HandleTable {
     if (!Has(handle)) return refuse(" is not a ", words.kind, " of this library");
     Entry& entry = *static_cast<Entry*>(handle);
     // Before the lock, which a thread that the fork lost may hold.
-    if (entry.generation != ForkGeneration())
+    if (entry.generation != ForkGeneration()) {
       return refuse(" belongs to the process from which this one was forked");
+    }
     const std::lock_guard lock(entry);
     if (entry.object == nullptr) return refuse(" has been ", words.dropped);
     return *entry.object;

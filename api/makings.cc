@@ -56,12 +56,15 @@ Result InitRank(ncclComm_t* comm, int nranks, int rank, int id_count, const nccl
                 const ncclConfig_t* config) {
   RETURN_IF_ERROR(Clear(comm, "comm"));
   if (nranks < 1) return BadArgument("nranks is ", nranks, "; it must be at least 1");
-  if (nranks > kMaxTeamSize)
+  if (nranks > kMaxTeamSize) {
     return BadArgument("nranks is ", nranks, "; the limit is ", kMaxTeamSize);
-  if (rank < 0 || rank >= nranks)
+  }
+  if (rank < 0 || rank >= nranks) {
     return BadArgument("rank is ", rank, "; it must be from 0 to ", nranks - 1);
-  if (id_count < 1 || id_count > nranks)
+  }
+  if (id_count < 1 || id_count > nranks) {
     return BadArgument("nId is ", id_count, "; it must be from 1 to ", nranks);
+  }
   RETURN_IF_ERROR(CheckNotNull(ids, "commIds"));
   ASSIGN_OR_RETURN(const CommunicatorConfig options, ReadConfig(config));
   ASSIGN_OR_RETURN(JoinRequest request, JoinRequest::ForDevice(std::nullopt));
@@ -98,8 +101,9 @@ Result Split(ncclComm_t comm, int color, int key, ncclComm_t* newcomm, const ncc
   RETURN_IF_ERROR(Clear(newcomm, "newcomm"));
   ASSIGN_OR_RETURN(const auto parent, LookupReady(comm));
   ASSIGN_OR_RETURN(const Making::Config options, ReadChildConfig(config));
-  if (color == NCCL_SPLIT_NOCOLOR)
+  if (color == NCCL_SPLIT_NOCOLOR) {
     return ThisGroup().Make(Making::Split(parent, options, std::nullopt, key));
+  }
   return MakeInto(newcomm, Making::Split(parent, options, color, key));
 }
 
@@ -109,8 +113,9 @@ Result Shrink(ncclComm_t comm, const int* excluded, int count, ncclComm_t* newco
   ASSIGN_OR_RETURN(const auto parent, LookupReady(comm));
   RETURN_IF_ERROR(CheckNotNull(excluded, "excludeRanksList"));
   if (count < 1) return BadArgument("excludeRanksCount is ", count, "; it must be at least 1");
-  if (flags != NCCL_SHRINK_DEFAULT && flags != NCCL_SHRINK_ABORT)
+  if (flags != NCCL_SHRINK_DEFAULT && flags != NCCL_SHRINK_ABORT) {
     return BadArgument("shrinkFlags is ", flags, "; it must be 0 or 1");
+  }
   ASSIGN_OR_RETURN(const Making::Config options, ReadChildConfig(config));
   std::vector<bool> goes(parent->size());
   for (const int rank : std::span(excluded, count)) {
@@ -118,8 +123,9 @@ Result Shrink(ncclComm_t comm, const int* excluded, int count, ncclComm_t* newco
       return BadArgument("excludeRanksList has ", rank, "; ranks are from 0 to ",
                          parent->size() - 1);
     }
-    if (rank == parent->rank())
+    if (rank == parent->rank()) {
       return BadArgument("excludeRanksList has the caller, rank ", rank, "; only the others call");
+    }
     goes[rank] = true;
   }
   std::vector<int> survivors;
@@ -135,8 +141,9 @@ Result Grow(ncclComm_t comm, int nranks, const ncclUniqueId* id, int rank, ncclC
   RETURN_IF_ERROR(Clear(newcomm, "newcomm"));
   if (comm == nullptr) {
     RETURN_IF_ERROR(CheckNotNull(id, "a newcomer's uniqueId"));
-    if (rank < 1)
+    if (rank < 1) {
       return BadArgument("rank is ", rank, ", but a newcomer's follows those of the members");
+    }
     return InitRank(newcomm, nranks, rank, 1, id, config);
   }
   ASSIGN_OR_RETURN(const auto parent, LookupReady(comm));
@@ -144,8 +151,9 @@ Result Grow(ncclComm_t comm, int nranks, const ncclUniqueId* id, int rank, ncclC
     return BadArgument("nRanks is ", nranks, "; it must be from ", parent->size() + 1, " to ",
                        kMaxTeamSize);
   }
-  if (rank != -1)
+  if (rank != -1) {
     return BadArgument("rank is ", rank, ", but a member passes -1 and keeps its own");
+  }
   ASSIGN_OR_RETURN(const Making::Config options, ReadChildConfig(config));
   return MakeInto(newcomm, Making::Grow(parent, options,
                                         id == nullptr ? std::nullopt

@@ -25,8 +25,9 @@ class AwaitedAtExit {
     if (generation_.exchange(ForkGeneration()) != ForkGeneration()) {
       count_ = 0;
       std::atexit([] {
-        if (generation_ == ForkGeneration())
+        if (generation_ == ForkGeneration()) {
           PollUntil([] { return count_ <= 0; }, absl::Nanoseconds(patience_ns_.exchange(0)));
+        }
       });
     }
     ++count_;

@@ -143,8 +143,9 @@ void Communicator::Destroy() {
 
 absl::StatusOr<Completion> Communicator::Finalize() {
   if (revoked_) return Revoked();
-  if (finalized_.exchange(true))
+  if (finalized_.exchange(true)) {
     return absl::InvalidArgumentError("comm has been finalized already");
+  }
   if (stopped_) return Completion::kDone;
   absl::StatusOr<bool> idle;
   const auto over = [&] {

@@ -135,8 +135,9 @@ TEST(RuntimeTest, IsSharedAndGoesAwayWithItsLastUser) {
 
   std::vector<Making> makings;
   std::shared_ptr<Communicator> ranks[2];
-  for (const int rank : {0, 1})
+  for (const int rank : {0, 1}) {
     ranks[rank] = makings.emplace_back(Making::Init(request, {id}, rank, 2)).child;
+  }
   ASSERT_OK(MakeAll(std::move(makings)));
   for (auto& rank : ranks) {
     EXPECT_FALSE(watched.expired());

@@ -26,8 +26,9 @@ class Runner {
   // Goes as far as it can, and returns whether it got anywhere. Adds a failure to `outcome`.
   bool Advance(absl::Status& outcome) {
     const absl::StatusOr<CpuExecutor::Progress> progress = Step();
-    if (progress.ok() && *progress != CpuExecutor::Progress::kDone)
+    if (progress.ok() && *progress != CpuExecutor::Progress::kDone) {
       return *progress == CpuExecutor::Progress::kMoved;
+    }
     Engine& engine = share_.engine();
     // A stream drains without an error after a revoke, as a GPU's does.
     if (!on_stream_ || !engine.health().deliberate()) outcome.Update(progress.status());
@@ -48,9 +49,9 @@ class Runner {
       ASSIGN_OR_RETURN(const CpuExecutor::Progress progress, engine.cpu()->Advance());
       if (progress != kStalled || !engine.orphaned()) {
         stalled_since_ = absl::InfiniteFuture();
-      } else if (absl::Now() - (stalled_since_ = std::min(stalled_since_, absl::Now())) >
-                 engine.orphan_patience()) {
-        return engine.GiveUp();
+      } else {
+        stalled_since_ = std::min(stalled_since_, absl::Now());
+        if (absl::Now() - stalled_since_ > engine.orphan_patience()) return engine.GiveUp();
       }
       if (progress != kDone) return progress;
     }
@@ -126,8 +127,9 @@ absl::Status RunOnCpu(std::vector<Share> shares,
     std::unique_lock lock(issuing, std::defer_lock);
     if (shares.size() + streams.size() > 1) lock.lock();
     for (Share& share : shares) batch.runners.emplace_back(std::move(share), batch.on_stream);
-    for (const auto& stream : streams)
+    for (const auto& stream : streams) {
       batch.streams.push_back({stream->order(), stream->order()->turns().Take()});
+    }
     if (batch.on_stream) {
       streams[0]->Post([batch = std::move(batch)]() mutable { batch.Run().IgnoreError(); });
       return absl::OkStatus();

@@ -54,17 +54,20 @@ absl::Status LaunchCollectives(std::span<const Share> ranks) {
 
 absl::Status LaunchCommunicator(std::span<const Share> ranks) {
   for (const Share& share : ranks) {
-    for (size_t i = 1; i < share.streams.size(); ++i)
+    for (size_t i = 1; i < share.streams.size(); ++i) {
       RETURN_IF_ERROR(ExecutorOf(share).Chain(StreamOf(share, i), StreamOf(share)));
+    }
   }
   RETURN_IF_ERROR(LaunchCollectives(ranks));
   for (const Share& share : ranks) {
-    if (!share.bundle.empty())
+    if (!share.bundle.empty()) {
       RETURN_IF_ERROR(ExecutorOf(share).Launch(share.bundle, StreamOf(share)));
+    }
   }
   for (const Share& share : ranks) {
-    for (size_t i = 1; i < share.streams.size(); ++i)
+    for (size_t i = 1; i < share.streams.size(); ++i) {
       RETURN_IF_ERROR(ExecutorOf(share).Chain(StreamOf(share), StreamOf(share, i)));
+    }
   }
   return absl::OkStatus();
 }

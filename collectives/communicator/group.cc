@@ -19,8 +19,9 @@ absl::Status Group::Submit(const std::shared_ptr<Communicator>& communicator, co
 
   // A lone collective needs no batch, and so allocates nothing.
   if (Engine& engine = communicator->engine(); !IsMessage(call.collective)) {
-    if (engine.gpu() != nullptr)
+    if (engine.gpu() != nullptr) {
       return engine.gpu()->Launch(call, static_cast<gpu::Stream>(call.stream));
+    }
     if (stream == nullptr && engine.backlog() == 0) {
       ASSIGN_OR_RETURN(const Engine::Claim claim, engine.ClaimCpu());
       return engine.cpu()->Run(call);
@@ -43,8 +44,9 @@ absl::Status Group::Admit(bool blocking) {
 absl::Status Group::Add(const std::shared_ptr<Communicator>& communicator, const Call& call,
                         std::shared_ptr<HostStream> stream) {
   RETURN_IF_ERROR(Admit(communicator->blocking()));
-  if (stream != nullptr && std::ranges::count(host_streams_, stream) == 0)
+  if (stream != nullptr && std::ranges::count(host_streams_, stream) == 0) {
     host_streams_.push_back(std::move(stream));
+  }
   const auto share = std::ranges::find(shares_, communicator, &Share::communicator);
   return (share != shares_.end() ? *share : shares_.emplace_back(communicator)).Add(call);
 }
@@ -87,9 +89,10 @@ absl::StatusOr<Completion> Group::End() {
   };
   if (!makings_.empty()) {
     std::vector<Making> makings = std::exchange(makings_, {});
-    if (!shares_.empty())
+    if (!shares_.empty()) {
       status.Update(
           absl::FailedPreconditionError("a group cannot both make communicators and communicate"));
+    }
     if (status.ok()) {
       note(MakeAll(std::move(makings)));
     } else {

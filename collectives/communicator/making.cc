@@ -102,8 +102,9 @@ absl::Status Run(Making& making, uint64_t ticket) {
   // Whoever sees the child ready may destroy the parent, and expects it to go then.
   making.parent.reset();
   // Nobody waits for this result, and a watchdog may never ask.
-  if (!made.ok() && !absl::IsCancelled(made.status()) && !blocking)
+  if (!made.ok() && !absl::IsCancelled(made.status()) && !blocking) {
     Log(LogLevel::kError, made.status().message());
+  }
   return child.Settle(std::move(made));
 }
 
@@ -190,13 +191,15 @@ Making Making::Grow(const Parent& parent, const Config& config, std::optional<Un
                    ASSIGN_OR_RETURN(const auto ids, Poll(team, "ncclCommGrow", id, limit));
                    std::optional<UniqueId> agreed;
                    for (const std::optional<UniqueId>& other : ids) {
-                     if (agreed && other && agreed != other)
+                     if (agreed && other && agreed != other) {
                        return absl::InvalidArgumentError("the ranks passed different ids");
+                     }
                      if (other) agreed = other;
                    }
-                   if (!agreed)
+                   if (!agreed) {
                      return absl::InvalidArgumentError(
                          "uniqueId is NULL on all ranks; the one that made it must pass it");
+                   }
                    return JoinAt(*agreed, team.rank(), size, request, limit);
                  });
 }

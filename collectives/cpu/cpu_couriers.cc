@@ -59,8 +59,9 @@ absl::StatusOr<Courier::State> CpuCouriers::Step(Courier& courier) {
     return health_.FailMismatch(0, own, queue.peer,
                                 Signature::OfMessage(true, courier.sent_bytes()));
   }
-  if (state == Courier::State::kWaiting && departed)
+  if (state == Courier::State::kWaiting && departed) {
     return health_.FailDeparted(0, own, queue.peer);
+  }
   if (state == Courier::State::kReady) {
     const Courier::Piece& piece = courier.piece();
     if (piece.size_bytes != 0) CopyOnCpu(piece.from, {&piece.to, 1}, piece.size_bytes);

@@ -66,8 +66,9 @@ bool CallEncoder::AddToGroup(const KernelLaunch& one, KernelLaunch& group) {
   const size_t size_bytes = is_plan ? offsetof(PlanArguments, words) + size_t{4} * plan_.word_count
                                     : offsetof(PacketArguments, ports);
   const auto words = static_cast<uint32_t>(DivideUp(size_bytes, 8));
-  if (!one.long_arguments.empty() || group_.word_count + 1 + words > GroupArguments::kWords)
+  if (!one.long_arguments.empty() || group_.word_count + 1 + words > GroupArguments::kWords) {
     return false;
+  }
   group_.words[group_.word_count] = std::bit_cast<uint64_t>(
       GroupArguments::Entry{words, static_cast<uint16_t>(one.blocks), is_plan});
   std::memcpy(group_.words + group_.word_count + 1, one.arguments.data(), size_bytes);

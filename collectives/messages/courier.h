@@ -94,8 +94,9 @@ class Courier {
         mailing_ = false;
       }
       if (offset_ < message_.size_bytes) return PollSlot<Memory>(layouts.slots);
-      if (next_ == queue_.first + queue_.count)
+      if (next_ == queue_.first + queue_.count) {
         return Drained<Memory>() ? State::kDone : State::kWaiting;
+      }
       Open<Memory>(layouts, messages);
     }
   }
@@ -188,8 +189,9 @@ class Courier {
   template <typename Memory>
   constexpr void Allow(const RegionLayout& layout) {
     uint32_t ahead = 0;
-    while (ahead < layout.depth && offset_ + uint64_t{ahead} * stride_ < message_.size_bytes)
+    while (ahead < layout.depth && offset_ + uint64_t{ahead} * stride_ < message_.size_bytes) {
       ++ahead;
+    }
     if (ahead == 0) return;
     Memory::Return(RegionLayout::Allowance(slots_.out, lane_), counts_.slots + ahead);
     stored_ = true;

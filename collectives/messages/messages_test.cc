@@ -31,8 +31,9 @@ TEST(BundleTest, KeepsEachPairsOrderAndFindsItsLink) {
   std::vector<std::vector<uint64_t>> rows;
   for (const Queue& queue : bundle.queues) {
     auto& row = rows.emplace_back(std::vector<uint64_t>{queue.link, queue.direction, queue.reach});
-    for (uint32_t i = 0; i < queue.count; ++i)
+    for (uint32_t i = 0; i < queue.count; ++i) {
       row.push_back(bundle.messages[queue.first + i].size_bytes);
+    }
   }
   EXPECT_EQ(rows, (std::vector<std::vector<uint64_t>>{{3, kSend, Queue::kFar, 5},
                                                       {1, kSend, Queue::kSelf, 2},
@@ -74,8 +75,9 @@ class Pair {
     layouts_.slots = {
         .lanes = 1 + Pick(5), .depth = 2U << Pick(2), .slot_bytes = 256 * (1 + Pick(100))};
     layouts_.near = {.depth = 4, .slot_bytes = 256 * (1 + Pick(4))};
-    for (auto& region : regions_)
+    for (auto& region : regions_) {
       region.resize((layouts_.slots.size_bytes() + layouts_.near.size_bytes()) / 8);
+    }
     couriers_.resize(size_t{2} * layouts_.slots.lanes);
     for (Courier& courier : couriers_) courier.Begin({}, 0, {}, {}, {});
   }

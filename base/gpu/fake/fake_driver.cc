@@ -325,8 +325,9 @@ class FakeDriver final : public Driver {
       return Refusal("Launch: device ", device, " is current, the kernel is loaded on device ",
                      loaded->device, " and the stream is on device ", Streams::DeviceOf(*state));
     }
-    while (blockers_[device].load(std::memory_order_relaxed) > 0)
+    while (blockers_[device].load(std::memory_order_relaxed) > 0) {
       absl::SleepFor(absl::Microseconds(100));
+    }
     if (blocks < 1 || threads < 1 || threads > options_.max_block_threads) {
       return Refusal("Launch: cannot run ", blocks, " blocks of ", threads, " threads");
     }
