@@ -12,6 +12,8 @@ const char* Name(MemoryKind kind) {
       return "IPC";
     case MemoryKind::kPrivate:
       return "private";
+    case MemoryKind::kOrdinaryVirtual:
+      return "ordinary virtual";
   }
   return "unknown";
 }

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string_view>
 
 #include "absl/status/status.h"
@@ -41,8 +42,40 @@ inline MemoryOr Described(MemoryOr result, std::string_view action, uint64_t siz
                      absl::StrCat(action, " ", size_bytes, " bytes of ", Name(kind), " memory"));
 }
 
+inline absl::Status CheckKindExists(MemoryKind kind) {
+  if (kind <= MemoryKind::kOrdinaryVirtual) return absl::OkStatus();
+  return absl::InvalidArgumentError("there is no such kind");
+}
+
 inline absl::Status NotExportable() {
-  return absl::FailedPreconditionError("an imported or private block cannot be exported");
+  return absl::FailedPreconditionError("an imported, private or released block cannot be exported");
+}
+
+// The preconditions of Memory::Restore.
+inline absl::Status CheckRestore(const Memory& memory, bool own, bool released,
+                                 const MemoryHandle* handle) {
+  if (!released) return absl::FailedPreconditionError("the block is not released");
+  if (own != (handle == nullptr)) {
+    return absl::InvalidArgumentError("an imported block, and no other, is restored from a handle");
+  }
+  if (handle != nullptr && (handle->description.size_bytes != memory.size_bytes() ||
+                            handle->description.kind != memory.kind())) {
+    return absl::InvalidArgumentError("the handle is of another size or kind than the block");
+  }
+  return absl::OkStatus();
+}
+
+// Only virtual memory comes in several pieces.
+inline absl::Status CheckPieces(std::span<const MemoryHandle> pieces) {
+  if (pieces.empty() || pieces.size() > Loan::kMaxPieces) {
+    return absl::InvalidArgumentError(absl::StrCat("no loan has ", pieces.size(), " pieces"));
+  }
+  for (const MemoryHandle& piece : pieces) {
+    if (pieces.size() > 1 && piece.description.kind != MemoryKind::kVirtual) {
+      return absl::InvalidArgumentError("only a loan of virtual memory has several pieces");
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace rccl

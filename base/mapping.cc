@@ -34,6 +34,20 @@ absl::Status CheckFits(size_t size_bytes) {
   return absl::OkStatus();
 }
 
+absl::Status CheckSealed(int fd, size_t size_bytes) {
+  const int seals = fcntl(fd, F_GET_SEALS);
+  if (seals < 0 || (seals & F_SEAL_SHRINK) == 0) {
+    return absl::InvalidArgumentError("the descriptor is not a sealed memfd");
+  }
+  struct stat file{};
+  if (fstat(fd, &file) != 0) return SystemError(errno, "fstat of a memfd");
+  if (size_bytes == 0 || size_bytes > static_cast<uint64_t>(file.st_size)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("cannot map ", size_bytes, " bytes of a memfd that has ", file.st_size));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 size_t PageBytes() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
@@ -53,23 +67,39 @@ absl::StatusOr<UniqueFd> CreateSealedMemfd(const char* name, size_t size_bytes, 
   return fd;
 }
 
-absl::StatusOr<Mapping> Mapping::OfSealedMemfd(int fd, size_t size_bytes) {
-  const int seals = fcntl(fd, F_GET_SEALS);
-  if (seals < 0 || (seals & F_SEAL_SHRINK) == 0) {
-    return absl::InvalidArgumentError("the descriptor is not a sealed memfd");
-  }
-  struct stat file{};
-  if (fstat(fd, &file) != 0) return SystemError(errno, "fstat of a memfd");
-  if (size_bytes == 0 || size_bytes > static_cast<uint64_t>(file.st_size)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("cannot map ", size_bytes, " bytes of a memfd that has ", file.st_size));
-  }
-  void* address = mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-  if (address == MAP_FAILED) return SystemError(errno, "mapping a memfd");
+absl::StatusOr<Mapping> Mapping::Make(size_t size_bytes, int flags, int fd) {
+  void* address = mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, flags, fd, 0);
+  if (address == MAP_FAILED) return SystemError(errno, fd < 0 ? "mmap" : "mapping a memfd");
   Mapping mapping;
   mapping.data_ = static_cast<std::byte*>(address);
   mapping.size_bytes_ = size_bytes;
   return mapping;
+}
+
+absl::StatusOr<Mapping> Mapping::OfSealedMemfd(int fd, size_t size_bytes) {
+  RETURN_IF_ERROR(CheckSealed(fd, size_bytes));
+  return Make(size_bytes, MAP_SHARED, fd);
+}
+
+absl::StatusOr<Mapping> Mapping::Private(size_t size_bytes) {
+  return Make(size_bytes, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+}
+
+// It can fail only at the kernel's limits, and then the old memory stays until Refill replaces it.
+void Mapping::Vacate() {
+  static_cast<void>(mmap(data_, size_bytes_, PROT_NONE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0));
+}
+
+absl::Status Mapping::Refill(int fd) {
+  RETURN_IF_ERROR(CheckSealed(fd, size_bytes_));
+  if (mmap(data_, size_bytes_, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0) !=
+      MAP_FAILED) {
+    return absl::OkStatus();
+  }
+  const int error = errno;
+  Vacate();  // The failure may have left a hole.
+  return SystemError(error, "mapping a memfd");
 }
 
 Mapping::~Mapping() {

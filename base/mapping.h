@@ -23,6 +23,8 @@ class Mapping {
   // Maps the start of a memfd, shared and writable; `fd` may be closed afterwards. A file that is
   // too short or could shrink is kInvalidArgument, because touching it could raise SIGBUS.
   static absl::StatusOr<Mapping> OfSealedMemfd(int fd, size_t size_bytes);
+  // Zeros that no other process sees.
+  static absl::StatusOr<Mapping> Private(size_t size_bytes);
 
   Mapping() = default;
   Mapping(Mapping&& other) noexcept
@@ -39,7 +41,14 @@ class Mapping {
   std::byte* data() const { return data_; }
   size_t size_bytes() const { return size_bytes_; }
 
+  // Lets go of the memory but keeps the addresses, which then fault.
+  void Vacate();
+  // As OfSealedMemfd, at vacated addresses. They stay so after a failure.
+  absl::Status Refill(int fd);
+
  private:
+  static absl::StatusOr<Mapping> Make(size_t size_bytes, int flags, int fd);
+
   std::byte* data_ = nullptr;
   size_t size_bytes_ = 0;
 };

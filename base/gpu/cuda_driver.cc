@@ -1,6 +1,8 @@
 #include "base/gpu/cuda_driver.h"
 
 #include <cstddef>
+#include <cstdint>
+#include <cstring>
 #include <map>
 #include <string>
 #include <string_view>
@@ -29,6 +31,7 @@ namespace {
   static_assert(kSameShape<int(__VA_ARGS__), decltype(symbol)>);
 RCCL_CUDA_ENTRIES(RCCL_HOLD)
 RCCL_SHARED_ENTRIES(RCCL_HOLD_SHARED)
+RCCL_LENDING_ENTRIES(RCCL_HOLD_SHARED)
 static_assert(kSameShape<decltype(SharedEntries::stream_id)::Function, decltype(cuStreamGetId)>);
 
 static_assert(kSuccess == CUDA_SUCCESS);
@@ -51,6 +54,11 @@ static_assert(kHandlePosixDescriptor == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
 static_assert(kLocationDevice == CU_MEM_LOCATION_TYPE_DEVICE);
 static_assert(kAccessReadWrite == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
 static_assert(kGranularityRecommended == CU_MEM_ALLOC_GRANULARITY_RECOMMENDED);
+static_assert(kPointerMemoryType == CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
+static_assert(kPointerBufferId == CU_POINTER_ATTRIBUTE_BUFFER_ID);
+static_assert(kPointerDevice == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
+static_assert(kMemoryOfDevice == CU_MEMORYTYPE_DEVICE);
+static_assert(kMaxWordSteps < 256, "the limit of cuStreamBatchMemOp");
 static_assert(sizeof(Uuid) == sizeof(CUuuid));
 static_assert(offsetof(Location, device) == offsetof(CUmemLocation, id));
 static_assert(sizeof(AllocationProperties) == sizeof(CUmemAllocationProp));
@@ -65,6 +73,7 @@ constexpr AttributeNumbers kAttributes = {
     .wave_size = CU_DEVICE_ATTRIBUTE_WARP_SIZE,
     .max_block_threads = CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
     .virtual_memory = CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
+    .word_steps = CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS,
 };
 
 class CudaDriver final : public SharedDriver {
@@ -85,6 +94,7 @@ class CudaDriver final : public SharedDriver {
                      attribute(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED));
     properties.architecture = absl::StrCat("sm_", major, minor);
     if (descriptors == 0) properties.virtual_memory = false;
+    properties.word_steps_in_graphs = properties.word_steps;
     return properties;
   }
 
@@ -112,8 +122,7 @@ class CudaDriver final : public SharedDriver {
 
   bool IsAccessible(const void* address) override {
     unsigned type = 0;
-    return cuda_.pointer_attribute.function(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address) ==
-               kSuccess &&
+    return entries().pointer_attribute.function(&type, kPointerMemoryType, address) == kSuccess &&
            type != 0;
   }
 
@@ -143,6 +152,27 @@ class CudaDriver final : public SharedDriver {
   }
 
  private:
+  absl::Status EnqueueWordSteps(std::span<const WordStep> steps, Stream stream) override {
+    CUstreamBatchMemOpParams batch[kMaxWordSteps];
+    for (size_t i = 0; i < steps.size(); ++i) {
+      const auto describe = [&](auto& operation, CUstreamBatchMemOpType type, unsigned flags) {
+        operation.operation = type;
+        operation.address = reinterpret_cast<uintptr_t>(steps[i].address);
+        operation.value64 = steps[i].value;
+        operation.flags = flags;
+      };
+      std::memset(&batch[i], 0, sizeof(batch[i]));
+      if (steps[i].kind == WordStep::kWrite) {
+        // By default a system-wide fence comes before the write.
+        describe(batch[i].writeValue, CU_STREAM_MEM_OP_WRITE_VALUE_64,
+                 CU_STREAM_WRITE_VALUE_DEFAULT);
+      } else {
+        describe(batch[i].waitValue, CU_STREAM_MEM_OP_WAIT_VALUE_64, CU_STREAM_WAIT_VALUE_EQ);
+      }
+    }
+    return Call(cuda_.batch_steps, stream, static_cast<unsigned>(steps.size()), batch, 0);
+  }
+
   const cuda::Entries cuda_;
   absl::Mutex mutex_;
   std::map<const void*, Module> libraries_ ABSL_GUARDED_BY(mutex_);  // By image.
@@ -164,6 +194,7 @@ absl::StatusOr<std::unique_ptr<Driver>> LoadCudaDriver() {
 #define RCCL_FIND_SHARED(field, symbol, ...) finder.Required(shared.field, #symbol);
 #define RCCL_FIND(field, symbol, ...) finder.Required(own.field, #symbol);
   RCCL_SHARED_ENTRIES(RCCL_FIND_SHARED)
+  RCCL_LENDING_ENTRIES(RCCL_FIND_SHARED)
   RCCL_CUDA_ENTRIES(RCCL_FIND)
   finder.Required(shared.stream_id, "cuStreamGetId");
   RETURN_IF_ERROR(finder.Finish("a driver for CUDA 12.0 or later"));

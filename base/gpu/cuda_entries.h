@@ -18,7 +18,7 @@ using AnyKernel = struct OpaqueAnyKernel*;
   X(set_context, cuCtxSetCurrent, Context)                                                       \
   X(context_device, cuCtxGetDevice, int*)                                                        \
   X(enable_peer, cuCtxEnablePeerAccess, Context, unsigned)                                       \
-  X(pointer_attribute, cuPointerGetAttribute, void*, int, const void*)                           \
+  X(batch_steps, cuStreamBatchMemOp_v2, Stream, unsigned, void*, unsigned)                       \
   X(load_library, cuLibraryLoadData, Module*, const void*, int*, void**, unsigned, int*, void**, \
     unsigned)                                                                                    \
   X(find_kernel, cuLibraryGetKernel, cuda::AnyKernel*, Module, const char*)                      \

@@ -38,6 +38,9 @@ struct DeviceProperties {
   int wave_size = 0;
   int max_block_threads = 0;
   bool virtual_memory = false;  // With POSIX descriptors, as far as the runtime claims.
+  // Whether the runtime claims that Driver::RunWordSteps works, and that it can be captured.
+  bool word_steps = false;
+  bool word_steps_in_graphs = false;
 };
 
 // One kernel source, compiled for each vendor. The fake GPU finds kernels by name instead.
@@ -56,6 +59,22 @@ struct Capture {
 // Whether other devices write the memory while a kernel of its owner reads it. AMD needs uncached
 // memory for that.
 enum class Coherence : uint8_t { kPrivate, kPeerWritten };
+
+// One allocation of plain memory, or one mapping of virtual memory.
+struct Allocation {
+  std::byte* data = nullptr;
+  size_t size_bytes = 0;
+  int device = 0;  // Whose memory it is, if the process sees that device.
+};
+
+// A stream memory operation, on an aligned word of registered host memory.
+struct WordStep {
+  enum Kind : uint8_t { kWrite, kAwaitEqual };
+  Kind kind;
+  uint64_t* address;  // As kernels would use it.
+  uint64_t value;
+};
+inline constexpr size_t kMaxWordSteps = 64;
 
 // Each function is one or two calls of the runtime. All are thread-safe, and
 // act on the calling thread's current context unless they take a device. A failure is kAborted
@@ -99,6 +118,11 @@ class Driver {
   // Whether the runtime knows `address` as memory that a kernel may touch.
   virtual bool IsAccessible(const void* address) = 0;
   virtual absl::StatusOr<size_t> FreeBytes() = 0;
+  // Of the device memory at `address`. Any other address is an error.
+  virtual absl::StatusOr<Allocation> AllocationAt(const void* address) = 0;
+  // A number that no other allocation of the process ever has; nothing if there is none at
+  // `address`. Quick, needs no current context, and may be called during a capture.
+  virtual std::optional<uint64_t> AllocationId(const void* address) = 0;
 
   // Virtual memory. Sizes are multiples of the granularity. CreatePhysical is kUnimplemented where
   // it cannot give the coherence.
@@ -106,6 +130,8 @@ class Driver {
   virtual absl::StatusOr<Physical> CreatePhysical(int device, size_t size_bytes,
                                                   Coherence coherence) = 0;
   virtual absl::Status ReleasePhysical(Physical physical) = 0;
+  // What is mapped at `address`, to be released. An error for plain memory.
+  virtual absl::StatusOr<Physical> RetainPhysical(void* address) = 0;
   virtual absl::StatusOr<UniqueFd> ExportPhysical(Physical physical) = 0;
   virtual absl::StatusOr<Physical> ImportPhysical(int fd) = 0;
   virtual absl::StatusOr<void*> ReserveAddresses(size_t size_bytes) = 0;
@@ -125,6 +151,9 @@ class Driver {
   // Between any two kinds of memory.
   virtual absl::Status Copy(void* to, const void* from, size_t size_bytes, Stream stream) = 0;
   virtual absl::Status Fill(void* to, uint8_t value, size_t size_bytes, Stream stream) = 0;
+  // At most kMaxWordSteps, one after the other, with no kernel of ours: HIP may use small ones of
+  // its own. A write follows all that the stream did before it, for every observer.
+  virtual absl::Status RunWordSteps(std::span<const WordStep> steps, Stream stream) = 0;
 
   // Events.
   virtual absl::StatusOr<Event> CreateEvent(bool timing) = 0;

@@ -35,6 +35,10 @@ inline constexpr int kHandlePosixDescriptor = 1;
 inline constexpr int kLocationDevice = 1;
 inline constexpr int kAccessReadWrite = 3;
 inline constexpr int kGranularityRecommended = 1;
+inline constexpr int kPointerMemoryType = 2;
+inline constexpr int kPointerBufferId = 7;
+inline constexpr int kPointerDevice = 9;
+inline constexpr unsigned kMemoryOfDevice = 2;
 
 struct Location {
   int type = kLocationDevice;
@@ -46,7 +50,9 @@ struct AllocationProperties {
   int handle_types = kHandlePosixDescriptor;
   Location location;
   void* windows_metadata = nullptr;
-  uint64_t flags = 0;
+  uint8_t compression = 0;
+  uint8_t rdma_capable = 0;
+  uint8_t unused[6] = {};
 };
 
 struct AccessDescription {
@@ -134,11 +140,18 @@ struct Entry {
     GraphExec*, Graph, uint64_t) \
   X(destroy_graph_exec, cuGraphExecDestroy, hipGraphExecDestroy, GraphExec) \
   X(launch_graph, cuGraphLaunch, hipGraphLaunch, GraphExec, Stream)
+
+// Those that only the lending of an application's memory needs. HIP loads without them.
+#define RCCL_LENDING_ENTRIES(X) \
+  X(pointer_attribute, cuPointerGetAttribute, hipPointerGetAttribute, void*, int, const void*) \
+  X(address_range, cuMemGetAddressRange_v2, hipMemGetAddressRange, void**, size_t*, const void*) \
+  X(retain_physical, cuMemRetainAllocationHandle, hipMemRetainAllocationHandle, Physical*, void*)
 // clang-format on
 
 struct SharedEntries {
 #define RCCL_DECLARE(field, cuda, hip, ...) Entry<__VA_ARGS__> field;
   RCCL_SHARED_ENTRIES(RCCL_DECLARE)
+  RCCL_LENDING_ENTRIES(RCCL_DECLARE)
 #undef RCCL_DECLARE
   Entry<Stream, uint64_t*> stream_id;  // Optional: HIP has it from ROCm 7.1.
 };

@@ -12,23 +12,23 @@
 namespace rccl::gpu {
 namespace {
 
-Home HomeOf(const GpuDevice& device) {
-  return {device.driver(), device.context(), device.ordinal(), device.shared_from_this()};
-}
-
 absl::Status CheckKind(const DeviceProperties& properties, MemoryKind kind) {
-  if (kind > MemoryKind::kPrivate) return absl::InvalidArgumentError("there is no such kind");
-  if (kind == MemoryKind::kVirtual && !properties.virtual_memory) {
+  RETURN_IF_ERROR(CheckKindExists(kind));
+  if ((kind == MemoryKind::kVirtual || kind == MemoryKind::kOrdinaryVirtual) &&
+      !properties.virtual_memory) {
     return absl::UnimplementedError("this GPU has no shareable virtual memory");
   }
   return absl::OkStatus();
 }
 
-MemoryOr ImportKind(const GpuDevice& device, const MemoryHandle& handle) {
-  const MemoryKind kind = handle.description.kind;
-  RETURN_IF_ERROR(CheckKind(device.properties(), kind));
-  if (kind == MemoryKind::kVirtual) return ImportVirtual(HomeOf(device), handle);
-  if (kind == MemoryKind::kIpc) return ImportIpc(HomeOf(device), handle);
+// Device memory of any kind. `map_plain` is for kIpc.
+MemoryOr MapKind(const Home& home, const DeviceProperties& properties,
+                 std::span<const MemoryHandle> pieces,
+                 MemoryOr (*map_plain)(const Home&, const MemoryHandle&)) {
+  const MemoryKind kind = pieces.front().description.kind;
+  RETURN_IF_ERROR(CheckKind(properties, kind));
+  if (kind == MemoryKind::kVirtual) return ImportVirtual(home, pieces);
+  if (kind == MemoryKind::kIpc) return map_plain(home, pieces.front());
   return absl::InvalidArgumentError("that kind is never shared");
 }
 
@@ -62,6 +62,10 @@ GpuDevice::~GpuDevice() {
   driver_.ReleaseContext(ordinal_).IgnoreError();
 }
 
+Home GpuDevice::home() const {
+  return {driver_, context_, ordinal_, stream_.get(), shared_from_this()};
+}
+
 MemoryOr GpuDevice::Allocate(size_t size_bytes, MemoryKind kind) {
   const SetupScope scope(driver_, context_);
   RETURN_IF_ERROR(scope.status());
@@ -69,16 +73,18 @@ MemoryOr GpuDevice::Allocate(size_t size_bytes, MemoryKind kind) {
     return Described(AllocateZeroed(size_bytes, kind), "allocating", size_bytes, kind);
   }
   ASSIGN_OR_RETURN(std::unique_ptr<Memory> host, host_->Allocate(size_bytes, kind));
-  return Described(Pin(HomeOf(*this), std::move(host)), "pinning", size_bytes, kind);
+  return Described(Pin(home(), std::move(host)), "pinning", size_bytes, kind);
 }
 
 MemoryOr GpuDevice::AllocateZeroed(size_t size_bytes, MemoryKind kind) {
   RETURN_IF_ERROR(CheckKind(properties_, kind));
-  ASSIGN_OR_RETURN(std::unique_ptr<Memory> memory,
-                   kind == MemoryKind::kVirtual ? AllocateVirtual(HomeOf(*this), size_bytes)
-                                                : AllocatePlain(HomeOf(*this), size_bytes, kind));
-  RETURN_IF_ERROR(driver_.Fill(memory->data(), 0, memory->size_bytes(), stream_.get()));
-  RETURN_IF_ERROR(driver_.Synchronize(stream_.get()));
+  if (kind == MemoryKind::kVirtual)
+    return AllocateVirtual(home(), size_bytes, Coherence::kPeerWritten);
+  if (kind == MemoryKind::kOrdinaryVirtual) {
+    return AllocateVirtual(home(), size_bytes, Coherence::kPrivate);
+  }
+  ASSIGN_OR_RETURN(std::unique_ptr<Memory> memory, AllocatePlain(home(), size_bytes, kind));
+  RETURN_IF_ERROR(home().Zero(*memory));
   return memory;
 }
 
@@ -88,10 +94,29 @@ MemoryOr GpuDevice::Import(const MemoryHandle& handle) {
   const size_t size_bytes = handle.description.size_bytes;
   const MemoryKind kind = handle.description.kind;
   if (kind != MemoryKind::kHost) {
-    return Described(ImportKind(*this, handle), "importing", size_bytes, kind);
+    return Described(MapKind(home(), properties_, {&handle, 1}, ImportIpc), "importing", size_bytes,
+                     kind);
   }
   ASSIGN_OR_RETURN(std::unique_ptr<Memory> host, host_->Import(handle));
-  return Described(Pin(HomeOf(*this), std::move(host)), "pinning", size_bytes, kind);
+  return Described(Pin(home(), std::move(host)), "pinning", size_bytes, kind);
+}
+
+absl::StatusOr<std::unique_ptr<Loan>> GpuDevice::Lend(std::span<const std::byte> range) {
+  const SetupScope scope(driver_, context_);
+  RETURN_IF_ERROR(scope.status());
+  return LendAllocations(home(), range);
+}
+
+MemoryOr GpuDevice::Borrow(std::span<const MemoryHandle> pieces) {
+  RETURN_IF_ERROR(CheckPieces(pieces));
+  const MemoryKind kind = pieces.front().description.kind;
+  if (kind == MemoryKind::kHost) return Import(pieces.front());
+  const SetupScope scope(driver_, context_);
+  RETURN_IF_ERROR(scope.status());
+  uint64_t size_bytes = 0;
+  for (const MemoryHandle& piece : pieces) size_bytes += piece.description.size_bytes;
+  return Described(MapKind(home(), properties_, pieces, BorrowPlain), "borrowing", size_bytes,
+                   kind);
 }
 
 absl::Status GpuDevice::Write(std::byte* to, std::span<const std::byte> from) {

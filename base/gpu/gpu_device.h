@@ -10,6 +10,8 @@
 
 namespace rccl::gpu {
 
+struct Home;
+
 // Works on a stream of its own. It never uses the null stream or synchronises the device, on which
 // other ranks' kernels may be waiting for this rank.
 class GpuDevice final : public Device, public std::enable_shared_from_this<GpuDevice> {
@@ -28,12 +30,15 @@ class GpuDevice final : public Device, public std::enable_shared_from_this<GpuDe
   const DeviceIdentity& identity() const override { return identity_; }
   absl::StatusOr<std::unique_ptr<Memory>> Allocate(size_t size_bytes, MemoryKind kind) override;
   absl::StatusOr<std::unique_ptr<Memory>> Import(const MemoryHandle& handle) override;
+  absl::StatusOr<std::unique_ptr<Loan>> Lend(std::span<const std::byte> range) override;
+  absl::StatusOr<std::unique_ptr<Memory>> Borrow(std::span<const MemoryHandle> pieces) override;
   absl::Status Write(std::byte* to, std::span<const std::byte> from) override;
   absl::Status Read(std::span<std::byte> to, const std::byte* from) override;
 
  private:
   GpuDevice(Driver& driver, int ordinal, Context context, DeviceProperties properties);
 
+  Home home() const;
   absl::StatusOr<std::unique_ptr<Memory>> AllocateZeroed(size_t size_bytes, MemoryKind kind);
   absl::Status Copy(void* to, const void* from, size_t size_bytes);
 

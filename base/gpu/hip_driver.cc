@@ -21,12 +21,16 @@ constexpr std::string_view kLibraryPrefix = "libamdhip64";
 constexpr int kImportsDescriptorByValue = hip::Version(7, 1);
 // ROCm 6 has no uncached virtual memory, and 7.2 accepts the request but gives cached memory.
 constexpr int kHasUncachedVirtualMemory = hip::Version(7, 14);
+// Up to ROCm 7.2, hipMemRetainAllocationHandle takes no reference, and from 6.2 it crashes on plain
+// memory. So it is called only in the releases whose virtual memory the library uses for itself.
+constexpr int kRetainsPhysical = kHasUncachedVirtualMemory;
 
 constexpr AttributeNumbers kAttributes = {
     .compute_units = hip::kAttributeComputeUnits,
     .wave_size = hip::kAttributeWaveSize,
     .max_block_threads = hip::kAttributeMaxBlockThreads,
     .virtual_memory = hip::kAttributeVirtualMemory,
+    .word_steps = hip::kAttributeWordSteps,
 };
 
 // Null stays free to mean no context.
@@ -50,6 +54,12 @@ class HipDriver final : public SharedDriver {
     const std::string_view name(record.architecture,
                                 strnlen(record.architecture, sizeof(record.architecture)));
     properties.architecture = name.substr(0, name.find(':'));
+    // An application is better served with plain memory than with some that cannot be lent.
+    ASSIGN_OR_RETURN(const int version, Get(hip_.version));
+    if (version < kRetainsPhysical) properties.virtual_memory = false;
+    if (hip_.write_word.function == nullptr || hip_.await_word.function == nullptr) {
+      properties.word_steps = false;
+    }
     return properties;
   }
 
@@ -98,9 +108,15 @@ class HipDriver final : public SharedDriver {
     if (version < kHasUncachedVirtualMemory) {
       return absl::UnimplementedError("hipMemCreate gives no uncached memory before ROCm 7.14");
     }
-    const AllocationProperties properties{.type = hip::kAllocationUncached,
-                                          .location = {.device = device}};
+    AllocationProperties properties = PhysicalProperties(device);
+    properties.type = hip::kAllocationUncached;
     return Get(entries().create_physical, size_bytes, &properties, 0);
+  }
+
+  absl::StatusOr<Physical> RetainPhysical(void* address) override {
+    ASSIGN_OR_RETURN(const int version, Get(hip_.version));
+    if (version >= kRetainsPhysical) return SharedDriver::RetainPhysical(address);
+    return absl::UnimplementedError("hipMemRetainAllocationHandle is not used before ROCm 7.14");
   }
 
   absl::StatusOr<Physical> ImportPhysical(int fd) override {
@@ -132,6 +148,22 @@ class HipDriver final : public SharedDriver {
   }
 
  private:
+  // Without this flag, hipMemMap can crash.
+  AllocationProperties PhysicalProperties(int device) const override {
+    return {.location = {.device = device}, .rdma_capable = 1};
+  }
+
+  absl::Status EnqueueWordSteps(std::span<const WordStep> steps, Stream stream) override {
+    constexpr uint64_t kEveryBit = ~uint64_t{0};
+    for (const WordStep& step : steps) {
+      RETURN_IF_ERROR(step.kind == WordStep::kWrite
+                          ? Call(hip_.write_word, stream, step.address, step.value, 0)
+                          : Call(hip_.await_word, stream, step.address, step.value,
+                                 hip::kWaitUntilEqual, kEveryBit));
+    }
+    return absl::OkStatus();
+  }
+
   // HIP keeps a last error for each thread, which the application would take for its own. ROCm 7
   // does not put "not ready" there, so what is there may be the application's, and then it stays.
   void Forget(int result) override {
@@ -171,6 +203,10 @@ absl::StatusOr<std::unique_ptr<Driver>> LoadHipDriver() {
 #define RCCL_FIND(field, symbol, ...) finder.Required(own.field, #symbol);
   RCCL_SHARED_ENTRIES(RCCL_FIND_SHARED)
   RCCL_HIP_ENTRIES(RCCL_FIND)
+#define RCCL_SEEK_SHARED(field, cuda, symbol, ...) finder.Optional(shared.field, #symbol);
+#define RCCL_SEEK(field, symbol, ...) finder.Optional(own.field, #symbol);
+  RCCL_LENDING_ENTRIES(RCCL_SEEK_SHARED)
+  RCCL_HIP_WORD_ENTRIES(RCCL_SEEK)
   finder.Required(own.device_record, "hipGetDevicePropertiesR0600");
   finder.Optional(shared.stream_id, "hipStreamGetId");
   RETURN_IF_ERROR(finder.Finish("ROCm 6.0 or later"));

@@ -36,7 +36,9 @@ TEST(HipDeclarationsTest, AgreeWithTheHeaders) {
 #define RCCL_HOLD(field, symbol, ...) static_assert(kSameShape<int(__VA_ARGS__), decltype(symbol)>);
 #define RCCL_HOLD_SHARED(field, cuda, ...) RCCL_HOLD(field, __VA_ARGS__)
   RCCL_SHARED_ENTRIES(RCCL_HOLD_SHARED)
+  RCCL_LENDING_ENTRIES(RCCL_HOLD_SHARED)
   RCCL_HIP_ENTRIES(RCCL_HOLD)
+  RCCL_HIP_WORD_ENTRIES(RCCL_HOLD)
   static_assert(kSuccess == hipSuccess);
   static_assert(kOutOfMemory == hipErrorOutOfMemory);
   static_assert(kNotReady == hipErrorNotReady);
@@ -56,6 +58,11 @@ TEST(HipDeclarationsTest, AgreeWithTheHeaders) {
   static_assert(kLocationDevice == hipMemLocationTypeDevice);
   static_assert(kAccessReadWrite == hipMemAccessFlagsProtReadWrite);
   static_assert(kGranularityRecommended == hipMemAllocationGranularityRecommended);
+  static_assert(kPointerMemoryType == HIP_POINTER_ATTRIBUTE_MEMORY_TYPE);
+  static_assert(kPointerBufferId == HIP_POINTER_ATTRIBUTE_BUFFER_ID);
+  static_assert(kPointerDevice == HIP_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
+  static_assert(hip::kWaitUntilEqual == hipStreamWaitValueEq);
+  static_assert(hip::kAttributeWordSteps == hipDeviceAttributeCanUseStreamWaitValue);
   static_assert(hip::kMallocUncached == hipDeviceMallocUncached);
   static_assert(hip::kCopyByAddresses == hipMemcpyDefault);
   static_assert(hip::kAttributeMaxBlockThreads == hipDeviceAttributeMaxThreadsPerBlock);
@@ -68,7 +75,10 @@ TEST(HipDeclarationsTest, AgreeWithTheHeaders) {
   static_assert(offsetof(Location, device) == offsetof(hipMemLocation, id));
   static_assert(sizeof(AccessDescription) == sizeof(hipMemAccessDesc));
   static_assert(offsetof(AccessDescription, flags) == offsetof(hipMemAccessDesc, flags));
+  static_assert(offsetof(AllocationProperties, rdma_capable) ==
+                offsetof(hipMemAllocationProp, allocFlags.gpuDirectRDMACapable));
 #if HIP_VERSION_MAJOR >= 6  // These were different before.
+  static_assert(kMemoryOfDevice == hipMemoryTypeDevice);
   static_assert(kIpcLazyEnablePeerAccess == hipIpcMemLazyEnablePeerAccess);
   static_assert(hip::kMemoryUnregistered == hipMemoryTypeUnregistered);
   static_assert(sizeof(hip::DeviceRecord) == sizeof(hipDeviceProp_t));

@@ -11,11 +11,13 @@ inline constexpr unsigned kMallocUncached = 3;
 inline constexpr int kAllocationUncached = 0x40000000;
 inline constexpr int kCopyByAddresses = 4;
 inline constexpr int kMemoryUnregistered = 0;
+inline constexpr unsigned kWaitUntilEqual = 1;
 
 inline constexpr int kAttributeMaxBlockThreads = 56;
 inline constexpr int kAttributeComputeUnits = 63;
 inline constexpr int kAttributeWaveSize = 87;
 inline constexpr int kAttributeVirtualMemory = 89;
+inline constexpr int kAttributeWordSteps = 10013;
 
 // As hipRuntimeGetVersion counts, less the patch level.
 constexpr int Version(int major, int minor) { return major * 10'000'000 + minor * 100'000; }
@@ -48,9 +50,15 @@ struct alignas(8) PointerRecord {
   X(find_kernel, hipModuleGetFunction, Kernel*, Module, const char*)           \
   X(copy, hipMemcpyAsync, void*, const void*, size_t, int, Stream)
 
+// Optional.
+#define RCCL_HIP_WORD_ENTRIES(X)                                          \
+  X(write_word, hipStreamWriteValue64, Stream, void*, uint64_t, unsigned) \
+  X(await_word, hipStreamWaitValue64, Stream, void*, uint64_t, unsigned, uint64_t)
+
 struct Entries {
 #define RCCL_DECLARE(field, symbol, ...) Entry<__VA_ARGS__> field;
   RCCL_HIP_ENTRIES(RCCL_DECLARE)
+  RCCL_HIP_WORD_ENTRIES(RCCL_DECLARE)
 #undef RCCL_DECLARE
   Entry<DeviceRecord*, int> device_record;  // hipGetDevicePropertiesR0600, new in ROCm 6.
 };

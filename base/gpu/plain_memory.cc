@@ -3,7 +3,6 @@
 #include <sys/random.h>
 
 #include <array>
-#include <atomic>
 #include <cerrno>
 #include <cstdint>
 #include <cstring>
@@ -15,6 +14,7 @@
 #include "absl/synchronization/mutex.h"
 #include "base/gpu/gpu_memory.h"
 #include "base/lease.h"
+#include "base/per_process.h"
 #include "base/status.h"
 
 namespace rccl::gpu {
@@ -30,18 +30,27 @@ using ProcessToken = std::array<uint64_t, 2>;
 // MemoryHandle::Description::detail of a kIpc block.
 struct Detail {
   ProcessToken process;
-  uint64_t allocation_id;
+  uint64_t allocation_id;  // The directory's, or for a loan the driver's.
   IpcHandle ipc;
+  void* lent_address;  // Null unless it is a loan.
 };
 static_assert(sizeof(Detail) <= sizeof(MemoryHandle::Description::detail));
 
-// An allocation or an opened handle, shared by the blocks that show it.
+Detail DetailOf(const MemoryHandle& handle) {
+  Detail detail{};
+  std::memcpy(&detail, handle.description.detail.data(), sizeof(detail));
+  return detail;
+}
+
+// An allocation or an opened handle, shared by the blocks that show it. The application's own
+// allocations have no `release`.
 struct Range {
   Range(Home home, void* address, size_t size_bytes, absl::Status (Driver::*release)(void*))
       : home(std::move(home)), address(address), size_bytes(size_bytes), release(release) {}
   Range(const Range&) = delete;
   Range& operator=(const Range&) = delete;
   ~Range() {
+    if (release == nullptr) return;
     const SetupScope scope = home.Enter();
     (home.driver.*release)(address).IgnoreError();
   }
@@ -56,19 +65,14 @@ struct Range {
 // This process's kIpc allocations. Thread-safe.
 class Directory {
  public:
-  // A forked child is another process, and gets another directory.
+  Directory() {
+    if (getentropy(token_.data(), sizeof(token_)) != 0) status_ = SystemError(errno, "getentropy");
+  }
+
   static absl::StatusOr<Directory*> Get() {
-    static std::atomic<Directory*> current = nullptr;
-    // Acquire, and release below: the exchange publishes a finished directory.
-    Directory* seen = current.load(std::memory_order_acquire);
-    if (seen != nullptr && seen->generation_ == ForkGeneration()) return seen;
-    auto made = std::make_unique<Directory>();
-    made->inherited_ = seen;
-    if (getentropy(made->token_.data(), sizeof(ProcessToken)) != 0) {
-      return SystemError(errno, "getentropy");
-    }
-    if (!current.compare_exchange_strong(seen, made.get(), std::memory_order_acq_rel)) return seen;
-    return made.release();
+    Directory& directory = PerProcess<Directory>();
+    RETURN_IF_ERROR(directory.status_);
+    return &directory;
   }
 
   const ProcessToken& token() const { return token_; }
@@ -88,13 +92,22 @@ class Directory {
   }
 
  private:
-  const int generation_ = ForkGeneration();
-  Directory* inherited_ = nullptr;  // The parent's: never used, never destroyed.
+  absl::Status status_;
   ProcessToken token_{};
   absl::Mutex mutex_;
   uint64_t last_id_ ABSL_GUARDED_BY(mutex_) = 0;
   std::map<uint64_t, std::weak_ptr<const Range>> ranges_ ABSL_GUARDED_BY(mutex_);
 };
+
+absl::StatusOr<MemoryHandle> Describe(Driver& driver, void* address, size_t size_bytes, uint64_t id,
+                                      bool lent) {
+  ASSIGN_OR_RETURN(const Directory* directory, Directory::Get());
+  ASSIGN_OR_RETURN(const IpcHandle ipc, driver.ExportIpc(address));
+  const Detail detail{directory->token(), id, ipc, lent ? address : nullptr};
+  MemoryHandle handle{{.size_bytes = size_bytes, .kind = MemoryKind::kIpc}, UniqueFd()};
+  std::memcpy(handle.description.detail.data(), &detail, sizeof(detail));
+  return handle;
+}
 
 class PlainMemory final : public DeviceMemory {
  public:
@@ -113,12 +126,9 @@ class PlainMemory final : public DeviceMemory {
     if (allocation_id_ == 0) return NotExportable();
     const SetupScope scope = range_->home.Enter();
     RETURN_IF_ERROR(scope.status());
-    ASSIGN_OR_RETURN(const Directory* directory, Directory::Get());
-    ASSIGN_OR_RETURN(const IpcHandle ipc, range_->home.driver.ExportIpc(range_->address));
-    const Detail detail{directory->token(), allocation_id_, ipc};
-    ASSIGN_OR_RETURN(UniqueFd offer, lease_.Offer());
-    MemoryHandle handle{{.size_bytes = size_bytes(), .kind = kind()}, std::move(offer)};
-    std::memcpy(handle.description.detail.data(), &detail, sizeof(detail));
+    ASSIGN_OR_RETURN(MemoryHandle handle, Describe(range_->home.driver, data(), size_bytes(),
+                                                   allocation_id_, /*lent=*/false));
+    ASSIGN_OR_RETURN(handle.fd, lease_.Offer());
     return handle;
   }
 
@@ -133,21 +143,40 @@ class PlainMemory final : public DeviceMemory {
 
 absl::Status WrongSize() { return absl::InvalidArgumentError("the block has another size"); }
 
+absl::Status Freed() { return absl::UnavailableError("its owner has freed the block"); }
+
+// Gives the home device access to the plain memory of device `owner`.
+absl::Status Reach(const Home& home, int owner) {
+  if (owner == home.ordinal) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const bool can, home.driver.CanAccessPeer(home.ordinal, owner));
+  if (!can) {
+    return absl::UnimplementedError(
+        absl::StrCat("GPU ", home.ordinal, " cannot map the memory of GPU ", owner));
+  }
+  ASSIGN_OR_RETURN(Context context, home.driver.RetainContext(owner));
+  absl::Status status = home.driver.EnablePeerAccess(context);
+  status.Update(home.driver.ReleaseContext(owner));
+  return status;
+}
+
+MemoryOr OpenOthers(const Home& home, const IpcHandle& ipc, size_t size_bytes, Mapping lease) {
+  ASSIGN_OR_RETURN(void* address, home.driver.OpenIpc(ipc));
+  auto range = std::make_shared<Range>(home, address, size_bytes, &Driver::CloseIpc);
+  range->held_lease = std::move(lease);
+  if (!home.driver.IsAccessible(static_cast<std::byte*>(address) + (size_bytes - 1))) {
+    return WrongSize();
+  }
+  return std::make_unique<PlainMemory>(home, std::move(range), MemoryKind::kIpc);
+}
+
 MemoryOr ShareOwn(const Home& home, std::shared_ptr<const Range> range, size_t size_bytes) {
-  if (range == nullptr) return absl::UnavailableError("its owner has freed the block");
+  if (range == nullptr) return Freed();
   if (range->size_bytes != size_bytes) return WrongSize();
   const Home& owner = range->home;
   if (&owner.driver != &home.driver) {
     return absl::UnimplementedError("the block belongs to another GPU runtime");
   }
-  if (owner.ordinal != home.ordinal) {
-    ASSIGN_OR_RETURN(const bool can, home.driver.CanAccessPeer(home.ordinal, owner.ordinal));
-    if (!can) {
-      return absl::UnimplementedError(
-          absl::StrCat("GPU ", home.ordinal, " cannot map the memory of GPU ", owner.ordinal));
-    }
-    RETURN_IF_ERROR(home.driver.EnablePeerAccess(owner.context));
-  }
+  RETURN_IF_ERROR(Reach(home, owner.ordinal));
   return std::make_unique<PlainMemory>(home, std::move(range), MemoryKind::kIpc);
 }
 
@@ -169,20 +198,37 @@ MemoryOr AllocatePlain(const Home& home, size_t size_bytes, MemoryKind kind) {
 MemoryOr ImportIpc(const Home& home, const MemoryHandle& handle) {
   const size_t size_bytes = handle.description.size_bytes;
   RETURN_IF_ERROR(CheckBlockBytes(size_bytes, kIpcGranularity));
-  Detail detail{};
-  std::memcpy(&detail, handle.description.detail.data(), sizeof(detail));
-  if (detail.allocation_id == 0) return absl::InvalidArgumentError("the handle names no block");
+  const Detail detail = DetailOf(handle);
+  if (detail.allocation_id == 0 || detail.lent_address != nullptr) {
+    return absl::InvalidArgumentError("the handle names no block");
+  }
   ASSIGN_OR_RETURN(Directory * directory, Directory::Get());
   if (detail.process == directory->token()) {
     return ShareOwn(home, directory->Find(detail.allocation_id), size_bytes);
   }
   ASSIGN_OR_RETURN(Mapping lease, Lease::Hold(handle.fd));
-  ASSIGN_OR_RETURN(void* address, home.driver.OpenIpc(detail.ipc));
-  auto range = std::make_shared<Range>(home, address, size_bytes, &Driver::CloseIpc);
-  range->held_lease = std::move(lease);
-  if (!home.driver.IsAccessible(static_cast<std::byte*>(address) + (size_bytes - 1))) {
-    return WrongSize();
+  return OpenOthers(home, detail.ipc, size_bytes, std::move(lease));
+}
+
+absl::StatusOr<MemoryHandle> ExportLentPlain(const Home& home, const Allocation& allocation,
+                                             uint64_t id) {
+  return Describe(home.driver, allocation.data, allocation.size_bytes, id, /*lent=*/true);
+}
+
+MemoryOr BorrowPlain(const Home& home, const MemoryHandle& handle) {
+  const size_t size_bytes = handle.description.size_bytes;
+  RETURN_IF_ERROR(CheckBlockBytes(size_bytes, 1));
+  const Detail detail = DetailOf(handle);
+  if (detail.lent_address == nullptr) return absl::InvalidArgumentError("the handle names no loan");
+  ASSIGN_OR_RETURN(const Directory* directory, Directory::Get());
+  if (detail.process != directory->token()) {
+    return OpenOthers(home, detail.ipc, size_bytes, Mapping());
   }
+  if (home.driver.AllocationId(detail.lent_address) != detail.allocation_id) return Freed();
+  ASSIGN_OR_RETURN(const Allocation allocation, home.driver.AllocationAt(detail.lent_address));
+  if (allocation.size_bytes != size_bytes) return WrongSize();
+  RETURN_IF_ERROR(Reach(home, allocation.device));
+  auto range = std::make_shared<Range>(home, allocation.data, size_bytes, nullptr);
   return std::make_unique<PlainMemory>(home, std::move(range), MemoryKind::kIpc);
 }
 

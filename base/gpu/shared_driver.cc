@@ -25,6 +25,10 @@ absl::Status SharedDriver::Failure(const char* function, int result) {
   return absl::AbortedError(message);
 }
 
+absl::Status SharedDriver::Lacks(const char* function) {
+  return absl::UnimplementedError(absl::StrCat("the GPU runtime lacks ", function));
+}
+
 absl::StatusOr<int> SharedDriver::DeviceCount() {
   RETURN_IF_ERROR(Call(entries_.init, 0));
   return Get(entries_.device_count);
@@ -46,6 +50,7 @@ absl::StatusOr<DeviceProperties> SharedDriver::SharedProperties(int device,
   ASSIGN_OR_RETURN(properties.wave_size, attribute(numbers.wave_size));
   ASSIGN_OR_RETURN(properties.max_block_threads, attribute(numbers.max_block_threads));
   properties.virtual_memory = attribute(numbers.virtual_memory).value_or(0) != 0;
+  properties.word_steps = attribute(numbers.word_steps).value_or(0) != 0;
   return properties;
 }
 
@@ -87,19 +92,43 @@ absl::StatusOr<size_t> SharedDriver::FreeBytes() {
   return Get(entries_.memory_info, &total_bytes);
 }
 
+absl::StatusOr<Allocation> SharedDriver::AllocationAt(const void* address) {
+  unsigned type = 0;
+  RETURN_IF_ERROR(Call(entries_.pointer_attribute, &type, kPointerMemoryType, address));
+  if (type != kMemoryOfDevice) return absl::AbortedError("the address is not in device memory");
+  Allocation allocation;
+  RETURN_IF_ERROR(Call(entries_.pointer_attribute, &allocation.device, kPointerDevice, address));
+  ASSIGN_OR_RETURN(void* start, Get(entries_.address_range, &allocation.size_bytes, address));
+  allocation.data = static_cast<std::byte*>(start);
+  return allocation;
+}
+
+std::optional<uint64_t> SharedDriver::AllocationId(const void* address) {
+  if (entries_.pointer_attribute.function == nullptr) return std::nullopt;
+  uint64_t id = 0;  // HIP writes only the lower half.
+  const int result = entries_.pointer_attribute.function(&id, kPointerBufferId, address);
+  if (result != kSuccess) Forget(result);
+  if (result != kSuccess || id == 0) return std::nullopt;
+  return id;
+}
+
 absl::StatusOr<size_t> SharedDriver::Granularity(int device) {
-  const AllocationProperties properties{.location = {.device = device}};
+  const AllocationProperties properties = PhysicalProperties(device);
   return Get(entries_.granularity, &properties, kGranularityRecommended);
 }
 
 absl::StatusOr<Physical> SharedDriver::CreatePhysical(int device, size_t size_bytes,
                                                       Coherence /*coherence*/) {
-  const AllocationProperties properties{.location = {.device = device}};
+  const AllocationProperties properties = PhysicalProperties(device);
   return Get(entries_.create_physical, size_bytes, &properties, 0);
 }
 
 absl::Status SharedDriver::ReleasePhysical(Physical physical) {
   return Call(entries_.release_physical, physical);
+}
+
+absl::StatusOr<Physical> SharedDriver::RetainPhysical(void* address) {
+  return Get(entries_.retain_physical, address);
 }
 
 absl::StatusOr<UniqueFd> SharedDriver::ExportPhysical(Physical physical) {
@@ -159,6 +188,11 @@ std::optional<uint64_t> SharedDriver::StreamId(Stream stream) {
 
 absl::Status SharedDriver::Fill(void* to, uint8_t value, size_t size_bytes, Stream stream) {
   return Call(entries_.fill, to, value, size_bytes, stream);
+}
+
+absl::Status SharedDriver::RunWordSteps(std::span<const WordStep> steps, Stream stream) {
+  if (steps.size() > kMaxWordSteps) return absl::InvalidArgumentError("too many word steps");
+  return steps.empty() ? absl::OkStatus() : EnqueueWordSteps(steps, stream);
 }
 
 absl::StatusOr<Event> SharedDriver::CreateEvent(bool timing) {

@@ -14,6 +14,7 @@ struct AttributeNumbers {
   int wave_size;
   int max_block_threads;
   int virtual_memory;
+  int word_steps;
 };
 
 class SharedDriver : public Driver {
@@ -29,11 +30,14 @@ class SharedDriver : public Driver {
   absl::StatusOr<void*> RegisterHost(void* address, size_t size_bytes) override;
   absl::Status UnregisterHost(void* address) override;
   absl::StatusOr<size_t> FreeBytes() override;
+  absl::StatusOr<Allocation> AllocationAt(const void* address) override;
+  std::optional<uint64_t> AllocationId(const void* address) override;
 
   absl::StatusOr<size_t> Granularity(int device) override;
   absl::StatusOr<Physical> CreatePhysical(int device, size_t size_bytes,
                                           Coherence coherence) override;
   absl::Status ReleasePhysical(Physical physical) override;
+  absl::StatusOr<Physical> RetainPhysical(void* address) override;
   absl::StatusOr<UniqueFd> ExportPhysical(Physical physical) override;
   absl::StatusOr<Physical> ImportPhysical(int fd) override;
   absl::StatusOr<void*> ReserveAddresses(size_t size_bytes) override;
@@ -48,6 +52,7 @@ class SharedDriver : public Driver {
   absl::StatusOr<bool> StreamDone(Stream stream) override;
   std::optional<uint64_t> StreamId(Stream stream) override;
   absl::Status Fill(void* to, uint8_t value, size_t size_bytes, Stream stream) override;
+  absl::Status RunWordSteps(std::span<const WordStep> steps, Stream stream) final;
 
   absl::StatusOr<Event> CreateEvent(bool timing) override;
   absl::Status DestroyEvent(Event event) override;
@@ -83,12 +88,20 @@ class SharedDriver : public Driver {
   // Hides `result`, which a call of ours has just returned, from the application.
   virtual void Forget(int /*result*/) {}
 
+  virtual AllocationProperties PhysicalProperties(int device) const {
+    return {.location = {.device = device}};
+  }
+
+  // There are from 1 to kMaxWordSteps.
+  virtual absl::Status EnqueueWordSteps(std::span<const WordStep> steps, Stream stream) = 0;
+
   // Everything but the architecture.
   absl::StatusOr<DeviceProperties> SharedProperties(int device, const AttributeNumbers& numbers);
 
   template <typename... Parameters>
   absl::Status Call(const Entry<Parameters...>& entry,
                     std::type_identity_t<Parameters>... arguments) {
+    if (entry.function == nullptr) return Lacks(entry.name);
     const int result = entry.function(arguments...);
     return result == kSuccess ? absl::OkStatus() : Failure(entry.name, result);
   }
@@ -97,6 +110,7 @@ class SharedDriver : public Driver {
   template <typename Answer, typename... Parameters>
   absl::StatusOr<Answer> Get(const Entry<Answer*, Parameters...>& entry,
                              std::type_identity_t<Parameters>... arguments) {
+    if (entry.function == nullptr) return Lacks(entry.name);
     Answer answer{};
     const int result = entry.function(&answer, arguments...);
     if (result != kSuccess) return Failure(entry.name, result);
@@ -116,6 +130,7 @@ class SharedDriver : public Driver {
 
  private:
   absl::Status Failure(const char* function, int result);
+  static absl::Status Lacks(const char* function);
 
   const SharedEntries entries_;
 };

@@ -29,6 +29,9 @@ int Answer(const char* field, const char* vendor, void* first) {
   RCCL_STUB(field, cuda, cuda_symbol) RCCL_STUB(field, hip, hip_symbol)
 
 RCCL_SHARED_ENTRIES(RCCL_STUB_SHARED)
+// As HIP, it has none of the optional entries.
+#define RCCL_STUB_CUDA(field, cuda_symbol, ...) RCCL_STUB(field, cuda, cuda_symbol)
+RCCL_LENDING_ENTRIES(RCCL_STUB_CUDA)
 RCCL_CUDA_ENTRIES(RCCL_STUB_OWN)
 RCCL_HIP_ENTRIES(RCCL_STUB_OWN)
 RCCL_STUB(stream_id, cuda, cuStreamGetId)

@@ -83,6 +83,7 @@ Executor::~Executor() {
 TaskPtr Executor::Submit(WorkPtr work, std::span<const TaskPtr> after) {
   auto task = std::make_shared<Task>(std::move(work));
   if (task->work_ != nullptr) {
+    if (task->work_->is_kernel) kernel_count_.fetch_add(1, std::memory_order_relaxed);
     Pool& pool = pools_[task->work_->device];
     const absl::MutexLock lock(&pool.mutex);
     task->serial_ = pool.serial++;

@@ -15,12 +15,13 @@
 
 namespace rccl::gpu::fake {
 
-// A kernel, a copy or a fill.
+// A kernel, a copy, a fill or word steps.
 struct Work {
   int device = 0;
   uint32_t parts = 1;  // The first Executor::kConcurrentParts have a thread each.
   // `serial` counts the work that the device has been given.
   std::function<void(uint32_t part, uint64_t serial)> run;
+  bool is_kernel = false;
 };
 using WorkPtr = std::shared_ptr<const Work>;
 
@@ -65,6 +66,8 @@ class Executor {
   TaskPtr Submit(WorkPtr work, std::span<const TaskPtr> after);
   // Waits for the work that `device` has been given so far.
   void Drain(int device);
+  // How many kernels have been submitted. Relaxed, so that it orders nothing.
+  uint64_t kernel_count() const { return kernel_count_.load(std::memory_order_relaxed); }
 
  private:
   struct Worker;
@@ -75,6 +78,7 @@ class Executor {
   void Finish(TaskPtr task);
 
   std::vector<Pool> pools_;
+  std::atomic<uint64_t> kernel_count_ = 0;
 };
 
 }  // namespace rccl::gpu::fake

@@ -51,8 +51,21 @@ struct alignas(64) ArgumentChunk {
   std::byte bytes[64];
 };
 
-WorkPtr MakeWork(int device, uint32_t parts, std::function<void(uint32_t, uint64_t)> run) {
-  return std::make_shared<Work>(Work{device, parts, std::move(run)});
+WorkPtr MakeWork(int device, uint32_t parts, std::function<void(uint32_t, uint64_t)> run,
+                 bool is_kernel = false) {
+  return std::make_shared<Work>(Work{device, parts, std::move(run), is_kernel});
+}
+
+// Release and acquire: a write publishes the stream's earlier work to whoever awaits it.
+void RunWordStep(const WordStep& step, uint64_t& word) {
+  const std::atomic_ref<uint64_t> atomic(word);
+  if (step.kind == WordStep::kWrite) {
+    atomic.store(step.value, std::memory_order_release);
+    return;
+  }
+  while (atomic.load(std::memory_order_acquire) != step.value) {
+    absl::SleepFor(absl::Microseconds(50));
+  }
 }
 
 class FakeDriver final : public Driver {
@@ -68,6 +81,9 @@ class FakeDriver final : public Driver {
     const absl::MutexLock lock(&error_mutex_);
     return std::exchange(pending_error_, absl::OkStatus());
   }
+
+  uint64_t LaunchCount() const { return executor_.kernel_count(); }
+  void FailAllocations(bool fail) { memory_.FailAllocations(fail); }
 
   Backend backend() const override { return options_.backend; }
 
@@ -85,7 +101,9 @@ class FakeDriver final : public Driver {
                             .compute_units = options_.compute_units,
                             .wave_size = options_.wave_size,
                             .max_block_threads = options_.max_block_threads,
-                            .virtual_memory = options_.virtual_memory};
+                            .virtual_memory = options_.virtual_memory,
+                            .word_steps = true,
+                            .word_steps_in_graphs = options_.backend == Backend::kCuda};
   }
 
   absl::StatusOr<bool> CanAccessPeer(int device, int peer) override {
@@ -165,6 +183,15 @@ class FakeDriver final : public Driver {
     return memory_.FreeBytes(device);
   }
 
+  absl::StatusOr<Allocation> AllocationAt(const void* address) override {
+    RETURN_IF_ERROR(Device().status());
+    return memory_.AllocationAt(address);
+  }
+
+  std::optional<uint64_t> AllocationId(const void* address) override {
+    return memory_.AllocationId(address);
+  }
+
   absl::StatusOr<size_t> Granularity(int device) override {
     RETURN_IF_ERROR(CheckVirtualMemory());
     RETURN_IF_ERROR(CheckDevice(device));
@@ -181,7 +208,12 @@ class FakeDriver final : public Driver {
     return memory_.ReleasePhysical(physical);
   }
 
+  absl::StatusOr<Physical> RetainPhysical(void* address) override {
+    return memory_.RetainPhysical(address);
+  }
+
   absl::StatusOr<UniqueFd> ExportPhysical(Physical physical) override {
+    if (!options_.descriptors) return Refusal("ExportPhysical: the memory has no type of handle");
     return memory_.ExportPhysical(physical);
   }
 
@@ -269,6 +301,22 @@ class FakeDriver final : public Driver {
     return streams_.Enqueue(*state, MakeWork(Streams::DeviceOf(*state), 1, fill)).status();
   }
 
+  absl::Status RunWordSteps(std::span<const WordStep> steps, Stream stream) override {
+    if (steps.size() > kMaxWordSteps) return absl::InvalidArgumentError("too many word steps");
+    ASSIGN_OR_RETURN(const StreamPtr state, Find(stream));
+    if (steps.empty()) return absl::OkStatus();
+    if (options_.backend != Backend::kCuda && Streams::IsCapturing(*state)) {
+      return Refusal("RunWordSteps: the stream is capturing");
+    }
+    // Now, so that the caller is on the stack, and again in each replay.
+    for (const WordStep& step : steps) memory_.HostWord(step.address);
+    auto run = [this, kept = std::vector(steps.begin(), steps.end())](uint32_t, uint64_t) {
+      for (const WordStep& step : kept) RunWordStep(step, memory_.HostWord(step.address));
+    };
+    return streams_.Enqueue(*state, MakeWork(Streams::DeviceOf(*state), 1, std::move(run)))
+        .status();
+  }
+
   absl::StatusOr<Event> CreateEvent(bool timing) override {
     ASSIGN_OR_RETURN(const int device, Device());
     return streams_.CreateEvent(device, timing);
@@ -348,7 +396,8 @@ class FakeDriver final : public Driver {
     auto run = [grid, seed, copy = std::move(copy)](uint32_t block, uint64_t serial) {
       RunBlock(grid, block, seed + serial);
     };
-    return streams_.Enqueue(*state, MakeWork(device, blocks, std::move(run))).status();
+    return streams_.Enqueue(*state, MakeWork(device, blocks, std::move(run), /*is_kernel=*/true))
+        .status();
   }
 
   absl::StatusOr<std::optional<Capture>> CaptureOf(Stream stream) override {
@@ -494,6 +543,12 @@ std::unique_ptr<Driver> MakeFakeDriver(FakeOptions options) {
 
 absl::Status TakePendingError(Driver& fake) {
   return static_cast<FakeDriver&>(fake).TakePendingError();
+}
+
+uint64_t LaunchCount(Driver& fake) { return static_cast<FakeDriver&>(fake).LaunchCount(); }
+
+void FailAllocations(Driver& fake, bool fail) {
+  static_cast<FakeDriver&>(fake).FailAllocations(fail);
 }
 
 }  // namespace rccl::gpu::fake

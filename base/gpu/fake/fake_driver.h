@@ -24,6 +24,8 @@ struct FakeOptions {
   int max_block_threads = 0;  // 0 means two waves.
   int compute_units = 8;
   bool virtual_memory = true;
+  // Without it, virtual memory is as if made with no type of handle: it refuses to be exported.
+  bool descriptors = true;
   bool ipc = true;
   // Without it, no device can be given another's memory by any means.
   bool peer_access = true;
@@ -42,11 +44,13 @@ struct FakeOptions {
 //     UnloadModule wait for all work that this process has given the device. They and the other
 //     calls that allocate or wait fail, and spoil the capture, on a thread that is capturing and
 //     not relaxed. While Free or UnregisterHost waits, so does every launch on the device.
+//   - The addresses that were freed last are given out again, if the size is the same.
+//   - Word steps can be captured only under kCuda.
 //   - RegisterHost returns a second address for a shared mapping.
 //   - The memory of a device that is not visible can be imported as virtual memory, but not opened
 //     by legacy IPC.
 //   - The process aborts when a function of toolchain/device.h is given a misaligned address or
-//     one that its device has no access to.
+//     one that its device has no access to, and when a word step's is not registered host memory.
 // UUIDs and bus ids depend only on a device's place in the machine, not on its ordinal, so the
 // fakes of several processes are one machine. Kernels are those of the `NAME_host` libraries linked
 // in (see toolchain/device.bzl).
@@ -58,5 +62,11 @@ std::unique_ptr<Driver> MakeFakeDriver(FakeOptions options = {});
 // vendors' runtime APIs, but here for all threads. Returns and clears it. `fake` is from
 // MakeFakeDriver.
 absl::Status TakePendingError(Driver& fake);
+
+// How many kernels have been launched or replayed so far. Capturing one does not count.
+uint64_t LaunchCount(Driver& fake);
+
+// While `fail` is set, Allocate and CreatePhysical run out of memory.
+void FailAllocations(Driver& fake, bool fail);
 
 }  // namespace rccl::gpu::fake

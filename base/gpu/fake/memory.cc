@@ -64,6 +64,11 @@ Memory::~Memory() {
   }
 }
 
+uint64_t Memory::NextId() {
+  static std::atomic<uint64_t> next = 1;
+  return next.fetch_add(1, std::memory_order_relaxed);  // Relaxed: it only has to differ.
+}
+
 const Memory::Ranges::value_type* Memory::RangeAt(uintptr_t address) const {
   auto found = ranges_.upper_bound(address);
   if (found == ranges_.begin()) return nullptr;
@@ -143,6 +148,35 @@ absl::StatusOr<bool> Memory::IsPageable(const void* address, size_t size_bytes) 
   return false;
 }
 
+uint64_t& Memory::HostWord(uint64_t* address) const {
+  const absl::ReaderMutexLock lock(&mutex_);
+  const Ranges::value_type* found = RangeAt(Number(address));
+  if (found == nullptr || found->second.pages != nullptr || found->second.alias != nullptr ||
+      Number(address) % sizeof(uint64_t) != 0 ||
+      Number(address + 1) > found->first + found->second.size_bytes) {
+    Fault("RunWordSteps: %p is not an aligned word of registered host memory, as kernels see it",
+          static_cast<void*>(address));
+  }
+  return *std::bit_cast<uint64_t*>(Number(address) + found->second.shift);
+}
+
+absl::StatusOr<Allocation> Memory::AllocationAt(const void* address) const {
+  const absl::ReaderMutexLock lock(&mutex_);
+  const Ranges::value_type* found = RangeAt(Number(address));
+  if (found == nullptr || found->second.pages == nullptr) {
+    return Refusal("AllocationAt: the address is not in device memory");
+  }
+  return Allocation{std::bit_cast<std::byte*>(found->first), found->second.size_bytes,
+                    OwnerOf(*found->second.pages).value_or(-1)};
+}
+
+std::optional<uint64_t> Memory::AllocationId(const void* address) const {
+  const absl::ReaderMutexLock lock(&mutex_);
+  const Ranges::value_type* found = RangeAt(Number(address));
+  if (found == nullptr || found->second.pages == nullptr) return std::nullopt;
+  return found->second.id;
+}
+
 absl::Status Memory::CheckReach(int device, int place) const {
   if (options_.places[device] == place || options_.peer_access) return absl::OkStatus();
   return Refusal("device ", device, " has no peer access to the machine's device ", place);
@@ -166,7 +200,8 @@ absl::StatusOr<std::shared_ptr<Pages>> Memory::CreatePages(int device, size_t si
   const size_t rounded = RoundUp(size_bytes, kPageBytes);
   size_t used = used_bytes.load(std::memory_order_relaxed);
   do {
-    if (rounded < size_bytes || rounded > options_.device_bytes - used) {
+    if (rounded < size_bytes || rounded > options_.device_bytes - used ||
+        failing_.load(std::memory_order_relaxed)) {
       return absl::ResourceExhaustedError(absl::StrCat(
           "fake GPU: device ", device, " is out of memory for ", size_bytes, " bytes"));
     }
@@ -177,9 +212,16 @@ absl::StatusOr<std::shared_ptr<Pages>> Memory::CreatePages(int device, size_t si
   return pages;
 }
 
+absl::StatusOr<Mapping> Memory::Reserve(Reservation& spare, size_t size_bytes, size_t alignment) {
+  const absl::MutexLock lock(&mutex_);
+  if (spare.size_bytes == size_bytes) return std::exchange(spare, {}).mapping;
+  return Mapping::Reserve(size_bytes, alignment);
+}
+
 absl::StatusOr<void*> Memory::AddPlain(Kind kind, int device, std::shared_ptr<Pages> pages,
                                        size_t size_bytes) {
-  ASSIGN_OR_RETURN(Mapping mapping, pages->Map());
+  ASSIGN_OR_RETURN(Mapping mapping, Reserve(spare_plain_, pages->size_bytes(), kPageBytes));
+  RETURN_IF_ERROR(pages->MapAt(mapping.data(), PROT_READ | PROT_WRITE));
   void* address = mapping.data() + PlainOffset(*pages, size_bytes);
   SetPoison(mapping, *pages, size_bytes, true);
   const absl::MutexLock lock(&mutex_);
@@ -192,15 +234,18 @@ absl::StatusOr<void*> Memory::AddPlain(Kind kind, int device, std::shared_ptr<Pa
 }
 
 absl::Status Memory::RemovePlain(Kind kind, void* address) {
-  Ranges::node_type removed;  // Unmapped after the lock has been released.
   const absl::MutexLock lock(&mutex_);
   const auto found = ranges_.find(Number(address));
   if (found == ranges_.end() || found->second.kind != kind) {
     return Refusal("the address was not returned by ",
                    kind == Kind::kAllocated ? "Allocate" : "OpenIpc");
   }
-  SetPoison(found->second.mapping, *found->second.pages, found->second.size_bytes, false);
-  removed = ranges_.extract(found);
+  Range& range = found->second;
+  if (--range.opens > 0) return absl::OkStatus();
+  SetPoison(range.mapping, *range.pages, range.size_bytes, false);
+  RETURN_IF_ERROR(Mapping::Vacate(range.mapping.data(), range.pages->size_bytes()));
+  spare_plain_ = {range.pages->size_bytes(), std::move(range.mapping)};
+  ranges_.erase(found);
   return absl::OkStatus();
 }
 
@@ -238,6 +283,17 @@ absl::StatusOr<void*> Memory::OpenIpc(int device, const IpcHandle& handle) {
   }
   if (!OwnerOf(*pages)) return Refusal("OpenIpc: the memory's device is not visible");
   RETURN_IF_ERROR(CheckReach(device, pages->place()));
+  const absl::MutexLock opening(&opening_);
+  {
+    const absl::MutexLock lock(&mutex_);
+    for (auto& [address, range] : ranges_) {
+      if (range.kind == Kind::kOpened && range.devices == Bit(device) &&
+          range.pages->inode() == pages->inode()) {
+        ++range.opens;
+        return std::bit_cast<void*>(address);
+      }
+    }
+  }
   return AddPlain(Kind::kOpened, device, std::move(pages), fields.size_bytes);
 }
 
@@ -298,6 +354,15 @@ absl::StatusOr<Physical> Memory::CreatePhysical(int device, size_t size_bytes) {
   return AddPhysical(std::move(pages));
 }
 
+absl::StatusOr<Physical> Memory::RetainPhysical(void* address) {
+  const absl::ReaderMutexLock lock(&mutex_);
+  const Ranges::value_type* found = RangeAt(Number(address));
+  if (found == nullptr || found->second.kind != Kind::kMapped) {
+    return Refusal("RetainPhysical: no virtual memory is mapped at the address");
+  }
+  return physicals_.Add(std::make_shared<std::shared_ptr<Pages>>(found->second.pages));
+}
+
 absl::StatusOr<UniqueFd> Memory::ExportPhysical(Physical physical) {
   ASSIGN_OR_RETURN(const auto pages, physicals_.Find(physical));
   return (*pages)->fd().Duplicate();
@@ -310,7 +375,7 @@ absl::StatusOr<Physical> Memory::ImportPhysical(int fd) {
 
 absl::StatusOr<void*> Memory::ReserveAddresses(size_t size_bytes) {
   RETURN_IF_ERROR(CheckGranular("ReserveAddresses", size_bytes));
-  ASSIGN_OR_RETURN(Mapping mapping, Mapping::Reserve(size_bytes, kGranularity));
+  ASSIGN_OR_RETURN(Mapping mapping, Reserve(spare_virtual_, size_bytes, kGranularity));
   void* address = mapping.data();
   const absl::MutexLock lock(&mutex_);
   reservations_[Number(address)] = {size_bytes, std::move(mapping)};
@@ -324,6 +389,7 @@ absl::Status Memory::FreeAddresses(void* address, size_t size_bytes) {
     return Refusal("FreeAddresses: the range is not a reservation");
   }
   if (Overlaps(Number(address), size_bytes)) return Refusal("FreeAddresses: the range is mapped");
+  spare_virtual_ = std::move(found->second);
   reservations_.erase(found);
   return absl::OkStatus();
 }
@@ -381,10 +447,7 @@ absl::Status Memory::AllowAccess(void* address, size_t size_bytes, int device) {
 absl::Status Memory::Unmap(void* address, size_t size_bytes) {
   const absl::MutexLock lock(&mutex_);
   ASSIGN_OR_RETURN(const auto ranges, MappedRanges(address, size_bytes));
-  if (mmap(address, size_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED,
-           -1, 0) == MAP_FAILED) {
-    return Refusal("Unmap: mmap failed");
-  }
+  RETURN_IF_ERROR(Mapping::Vacate(address, size_bytes));
   for (const auto& range : ranges) ranges_.erase(range);
   return absl::OkStatus();
 }

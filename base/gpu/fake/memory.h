@@ -42,6 +42,10 @@ class Memory final : public AccessRules {
   // Whether the bytes are unregistered host memory. Refuses those that are only partly so, or that
   // no device may touch.
   absl::StatusOr<bool> IsPageable(const void* address, size_t size_bytes) const;
+  // The word of registered host memory that kernels have at `address`. Aborts if there is none.
+  uint64_t& HostWord(uint64_t* address) const;
+  // Relaxed: it publishes nothing.
+  void FailAllocations(bool fail) { failing_.store(fail, std::memory_order_relaxed); }
 
   absl::Status EnablePeerAccess(int device, int peer);
   size_t FreeBytes(int device) const;
@@ -52,9 +56,12 @@ class Memory final : public AccessRules {
   absl::Status CloseIpc(void* address);
   absl::StatusOr<void*> RegisterHost(void* address, size_t size_bytes);
   absl::Status UnregisterHost(void* address);
+  absl::StatusOr<Allocation> AllocationAt(const void* address) const;
+  std::optional<uint64_t> AllocationId(const void* address) const;
 
   absl::StatusOr<Physical> CreatePhysical(int device, size_t size_bytes);
   absl::Status ReleasePhysical(Physical physical) { return physicals_.Remove(physical); }
+  absl::StatusOr<Physical> RetainPhysical(void* address);
   absl::StatusOr<UniqueFd> ExportPhysical(Physical physical);
   absl::StatusOr<Physical> ImportPhysical(int fd);
   absl::StatusOr<void*> ReserveAddresses(size_t size_bytes);
@@ -72,6 +79,8 @@ class Memory final : public AccessRules {
     kHostAlias,  // The kernels' address of a kRegistered range, where the two differ.
   };
 
+  static uint64_t NextId();
+
   struct Range {
     Kind kind;
     size_t size_bytes = 0;
@@ -80,6 +89,8 @@ class Memory final : public AccessRules {
     std::shared_ptr<Pages> pages = nullptr;
     Mapping mapping = {};
     const char* alias = nullptr;  // Where the kHostAlias of a kRegistered range is.
+    int opens = 1;                // Of a kOpened range.
+    uint64_t id = NextId();
   };
   using Ranges = std::map<uintptr_t, Range>;
 
@@ -87,6 +98,9 @@ class Memory final : public AccessRules {
     size_t size_bytes = 0;
     Mapping mapping;
   };
+
+  // The addresses in `spare` if they have this size, else new ones.
+  absl::StatusOr<Mapping> Reserve(Reservation& spare, size_t size_bytes, size_t alignment);
 
   absl::StatusOr<std::shared_ptr<Pages>> CreatePages(int device, size_t size_bytes);
   std::optional<int> OwnerOf(const Pages& pages) const;
@@ -105,11 +119,16 @@ class Memory final : public AccessRules {
 
   const Options options_;
   std::vector<std::atomic<size_t>> used_bytes_;  // Outlives all Pages.
+  std::atomic<bool> failing_ = false;
   Handles<Physical, std::shared_ptr<Pages>> physicals_{"physical memory"};
 
+  absl::Mutex opening_ ABSL_ACQUIRED_BEFORE(mutex_);
   mutable absl::Mutex mutex_;
   Ranges ranges_ ABSL_GUARDED_BY(mutex_);
   std::map<uintptr_t, Reservation> reservations_ ABSL_GUARDED_BY(mutex_);
+  // What was freed last. Used under the mutex.
+  Reservation spare_plain_;
+  Reservation spare_virtual_;
   std::map<uint64_t, std::weak_ptr<Pages>> physical_by_inode_ ABSL_GUARDED_BY(mutex_);
   // For each device, a bit for each that has enabled access to its kAllocated ranges.
   std::vector<uint64_t> peers_ ABSL_GUARDED_BY(mutex_);

@@ -57,6 +57,14 @@ Mapping Mapping::Alias(void* pages, size_t size_bytes) {
   return mapping;
 }
 
+absl::Status Mapping::Vacate(void* address, size_t size_bytes) {
+  if (mmap(address, size_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED,
+           -1, 0) == MAP_FAILED) {
+    return Failed("mmap");
+  }
+  return absl::OkStatus();
+}
+
 Mapping::~Mapping() {
   if (whole_ != nullptr) munmap(whole_, whole_bytes_);
 }

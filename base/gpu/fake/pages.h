@@ -34,6 +34,8 @@ class Mapping {
   ~Mapping();
 
   char* data() const { return data_; }
+  // Makes reserved addresses fault again.
+  static absl::Status Vacate(void* address, size_t size_bytes);
 
  private:
   void* whole_ = nullptr;
