@@ -5,7 +5,9 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <utility>
+#include <vector>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
@@ -22,19 +24,42 @@ enum class Lifetime : uint8_t {
   kOffload,     // Its contents, though they may be kept elsewhere.
 };
 
-// What was really taken, rounding included. Each block counts in exactly one field.
+// What was really taken, rounding included. A released block still counts.
 struct Totals {
-  // Own device memory. A CPU rank has none.
-  size_t persistent_bytes = 0;
-  size_t scratch_bytes = 0;
-  size_t offload_bytes = 0;
-  // Own MemoryKind::kHost blocks, whatever their lifetime.
-  size_t host_bytes = 0;
-  // Peers' blocks of any kind.
-  size_t imported_bytes = 0;
+  struct ByLifetime {
+    size_t persistent_bytes = 0;
+    size_t scratch_bytes = 0;
+    size_t offload_bytes = 0;
 
-  size_t device_bytes() const { return persistent_bytes + scratch_bytes + offload_bytes; }
+    size_t releasable_bytes() const { return scratch_bytes + offload_bytes; }
+    size_t all_bytes() const { return persistent_bytes + releasable_bytes(); }
+    bool operator==(const ByLifetime&) const = default;
+  };
+
+  // Each block counts in exactly one of these three.
+  ByLifetime own;         // Memory of the device, which for a CPU rank is host memory.
+  ByLifetime imported;    // Peers' blocks of any kind.
+  size_t host_bytes = 0;  // A GPU rank's own MemoryKind::kHost blocks.
+
+  size_t backup_bytes = 0;  // The saved contents of released blocks.
+  size_t block_count = 0;
+
   bool operator==(const Totals&) const = default;
+};
+
+// Whose block an imported one is.
+struct Owner {
+  int rank = 0;
+  int device = 0;        // In the owner's numbering: only for people to read.
+  uint64_t address = 0;  // Likewise.
+
+  bool operator==(const Owner&) const = default;
+};
+
+// A part of a block.
+struct Extent {
+  size_t offset = 0;
+  size_t size_bytes = 0;
 };
 
 class Ledger;
@@ -43,33 +68,42 @@ class Ledger;
 // destroying it may wait for. An empty block has null addresses and no size.
 class Block {
  public:
-  Block() = default;
-  Block(Block&& other) noexcept { Swap(other); }
-  Block& operator=(Block&& other) noexcept {
-    Block(std::move(other)).Swap(*this);
-    return *this;
-  }
+  Block();
+  Block(Block&& other) noexcept;
+  Block& operator=(Block&& other) noexcept;
   ~Block();
 
-  std::byte* data() const { return memory_ ? memory_->data() : nullptr; }
-  std::byte* host_data() const { return memory_ ? memory_->host_data() : nullptr; }
-  size_t size_bytes() const { return memory_ ? memory_->size_bytes() : 0; }
-  MemoryKind kind() const { return memory_ ? memory_->kind() : MemoryKind::kHost; }
+  std::byte* data() const;
+  std::byte* host_data() const;
+  size_t size_bytes() const;
+  MemoryKind kind() const;
+  // kPersistent, whatever was asked for, if the memory cannot be released.
+  Lifetime lifetime() const;
   // Nothing unless the block is imported.
-  std::optional<int> owner_rank() const { return owner_rank_; }
+  std::optional<Owner> owner() const;
 
-  // kFailedPrecondition for an empty, imported or private block.
+  // kFailedPrecondition for an empty, imported, private or released block.
   absl::StatusOr<MemoryHandle> Export() const;
+  // Records that `rank` has this block and will need it again after a Restore. kInternal if that is
+  // known already, or if the block is persistent or imported. These two are thread-safe.
+  absl::Status NoteExport(int rank);
+  std::vector<int> importers() const;  // In the order in which they were noted.
+
+  // Gives the memory back but keeps its addresses. An own offload block first saves `kept` on the
+  // host, or everything without that. Does nothing to a persistent or released block; nor does a
+  // failure.
+  absl::Status Release(std::optional<std::span<const Extent>> kept = std::nullopt);
+  bool released() const;
+  // As Memory::Restore, with what was saved. A failure leaves it released, and loses nothing. Does
+  // nothing to a block that is not released.
+  absl::Status Restore(const MemoryHandle* handle = nullptr);
 
  private:
   friend class Ledger;
-  void Swap(Block& other);
-  bool Retire() const { return memory_->Retire(); }
+  struct Entry;
+  explicit Block(std::unique_ptr<Entry> entry);
 
-  std::shared_ptr<Ledger> ledger_;
-  std::unique_ptr<Memory> memory_;
-  size_t Totals::* account_ = nullptr;
-  std::optional<int> owner_rank_;
+  std::unique_ptr<Entry> entry_;
 };
 
 // Thread-safe. No lock is held while the device works, so a free that waits for a kernel delays
@@ -82,9 +116,11 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
   Device& device() const { return *device_; }
   const Reaper& reaper() const { return reaper_; }
 
-  // As Device::Allocate and Device::Import. A failure changes no total.
+  // As Device's functions. A failure changes no total, and running out of memory also says what the
+  // process holds (memmgr/holdings.h). A borrowed block is persistent.
   absl::StatusOr<Block> Allocate(size_t size_bytes, MemoryKind kind, Lifetime lifetime);
-  absl::StatusOr<Block> Import(const MemoryHandle& handle, int owner_rank);
+  absl::StatusOr<Block> Import(const MemoryHandle& handle, const Owner& owner, Lifetime lifetime);
+  absl::StatusOr<Block> Borrow(std::span<const MemoryHandle> pieces, const Owner& owner);
 
   Totals totals() const;
 
@@ -93,8 +129,8 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
   Ledger(std::shared_ptr<Device> device, Reaper reaper)
       : device_(std::move(device)), reaper_(std::move(reaper)) {}
 
-  Block Enter(std::unique_ptr<Memory> memory, size_t Totals::* account);
-  void Leave(size_t size_bytes, size_t Totals::* account);
+  absl::StatusOr<Block> EnterPeers(absl::StatusOr<std::unique_ptr<Memory>> memory,
+                                   const Owner& owner, Lifetime lifetime);
 
   const std::shared_ptr<Device> device_;
   Reaper reaper_;

@@ -34,7 +34,7 @@ TEST(LedgerTest, AnIpcBlockIsFreedOnlyWhenOtherProcessesLetGo) {
   bool other_work_ran = false;
   reaper.Dispose([&] { other_work_ran = true; }, absl::Seconds(30));
   EXPECT_TRUE(other_work_ran);
-  EXPECT_EQ(ledger->totals().persistent_bytes, 2 * kMiB);
+  EXPECT_EQ(ledger->totals().own.persistent_bytes, 2 * kMiB);
 
   held = {};
   const absl::Time deadline = absl::Now() + absl::Seconds(30);
@@ -60,20 +60,21 @@ TEST(LedgerTest, CountsEachBlockOnceWhileItLives) {
     ASSERT_OK_AND_ASSIGN(const Block host,
                          ledger->Allocate(1, MemoryKind::kHost, Lifetime::kScratch));
     ASSERT_OK_AND_ASSIGN(const MemoryHandle handle, scratch.Export());
-    ASSERT_OK_AND_ASSIGN(const Block imported, ledger->Import(handle, 3));
-    EXPECT_EQ(imported.owner_rank(), 3);
-    EXPECT_EQ(scratch.owner_rank(), std::nullopt);
+    ASSERT_OK_AND_ASSIGN(const Block imported,
+                         ledger->Import(handle, {.rank = 3}, Lifetime::kScratch));
+    EXPECT_EQ(imported.owner(), Owner{.rank = 3});
+    EXPECT_EQ(scratch.owner(), std::nullopt);
     EXPECT_EQ(imported.kind(), MemoryKind::kVirtual);
 
     EXPECT_THAT(ledger->Allocate(64 * kMiB, MemoryKind::kVirtual, Lifetime::kScratch),
                 IsError(StatusCode::kResourceExhausted, "67108864 bytes"));
-    EXPECT_THAT(ledger->Import(MemoryHandle(), 5), IsError(StatusCode::kInvalidArgument, "rank 5"));
-    EXPECT_EQ(ledger->totals(), (Totals{.persistent_bytes = 2 * kMiB,
-                                        .scratch_bytes = 4 * kMiB,
-                                        .offload_bytes = 512,
+    EXPECT_THAT(ledger->Import(MemoryHandle(), {.rank = 5}, Lifetime::kScratch),
+                IsError(StatusCode::kInvalidArgument, "rank 5"));
+    EXPECT_EQ(ledger->totals(), (Totals{.own = {2 * kMiB + 512, 4 * kMiB},
+                                        .imported = {.scratch_bytes = 4 * kMiB},
                                         .host_bytes = PageBytes(),
-                                        .imported_bytes = 4 * kMiB}));
-    EXPECT_EQ(ledger->totals().device_bytes(), 6 * kMiB + 512);
+                                        .block_count = 5}));
+    EXPECT_EQ(ledger->totals().own.all_bytes(), 6 * kMiB + 512);
   }
   EXPECT_EQ(ledger->totals(), Totals());
 }
@@ -102,7 +103,7 @@ TEST(LedgerTest, TotalsAreExactAfterManyThreads) {
     for (int step = 0; step < 200; ++step) {
       Block& block = blocks[size_t{index} * 8 + random() % 8];
       if (const absl::StatusOr<MemoryHandle> handle = block.Export(); handle.ok()) {
-        ASSERT_OK_AND_ASSIGN(block, ledger->Import(*handle, 1));
+        ASSERT_OK_AND_ASSIGN(block, ledger->Import(*handle, {.rank = 1}, Lifetime::kScratch));
       } else {
         ASSERT_OK_AND_ASSIGN(
             block, ledger->Allocate(1 + random() % kMiB, MemoryKind::kHost, Lifetime::kScratch));
@@ -115,9 +116,10 @@ TEST(LedgerTest, TotalsAreExactAfterManyThreads) {
 
   Totals expected;
   for (const Block& block : blocks) {
-    (block.owner_rank() ? expected.imported_bytes : expected.host_bytes) += block.size_bytes();
+    (block.owner() ? expected.imported : expected.own).scratch_bytes += block.size_bytes();
+    ++expected.block_count;
   }
-  EXPECT_GT(expected.imported_bytes, 0);
+  EXPECT_GT(expected.imported.scratch_bytes, 0);
   EXPECT_EQ(ledger->totals(), expected);
   blocks.clear();
   EXPECT_EQ(ledger->totals(), Totals());

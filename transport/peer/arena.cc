@@ -32,7 +32,7 @@ absl::StatusOr<Block> Open(Ledger& ledger, Letter letter, int owner, size_t size
   std::memcpy(&handle.description, letter.bytes.data(), sizeof handle.description);
   handle.fd = std::move(letter.fd);
   if (handle.description.size_bytes < size_bytes) return absl::UnknownError("it is too small");
-  return ledger.Import(handle, owner);
+  return ledger.Import(handle, {.rank = owner}, Lifetime::kPersistent);
 }
 
 // Every rank learns the gravest of all ranks' outcomes.

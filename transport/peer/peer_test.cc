@@ -45,6 +45,12 @@ class FaultyDevice final : public Device {
     return fault == Fault::kLosesWrites ? real_->Allocate(handle.description.size_bytes, kHost)
                                         : real_->Import(handle);
   }
+  absl::StatusOr<std::unique_ptr<Loan>> Lend(std::span<const std::byte> range) override {
+    return real_->Lend(range);
+  }
+  absl::StatusOr<std::unique_ptr<Memory>> Borrow(std::span<const MemoryHandle> pieces) override {
+    return real_->Borrow(pieces);
+  }
   absl::Status Write(std::byte* to, std::span<const std::byte> from) override {
     return real_->Write(to, from);
   }
