@@ -19,7 +19,8 @@ run() {
     tee "$1.txt"
 }
 
-# Prints the geometric mean and the lowest of the ratios in the given reports, for each mode.
+# Prints the buffers and the policy of the given reports, then the geometric mean and the lowest of
+# their ratios for each mode.
 summarize() {
   LC_ALL=C awk '
     function field(name) {
@@ -28,6 +29,8 @@ summarize() {
       sub(/.*: "?/, "", value)
       return value
     }
+    /^  "buffers":/ { buffers = field("buffers") }
+    /^  "cta_policy":/ { policy = field("cta_policy") }
     /^ *[{]"collective".*"ratio": [0-9]/ {
       mode = field("mode")
       ratio = field("ratio") + 0
@@ -38,6 +41,7 @@ summarize() {
       }
     }
     END {
+      printf "Buffers: %s; CTA policy: %s\n", buffers, (policy == "null" ? "not set" : policy)
       split("eager graph", modes)
       for (i = 1; i in modes; i++) {
         mode = modes[i]

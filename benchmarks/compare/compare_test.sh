@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs gpu.sh with stand-ins for MPS and rccl-perf.
+# Runs gpu.sh and cpu.sh with stand-ins for MPS, mpirun and rccl-perf.
 # shellcheck source=tools/dev/cases.sh
 source tools/dev/cases.sh
 
@@ -17,6 +17,14 @@ echo "$2 ranks, budget $NCCL_MAX_CTAS, $6 and $8" >>"$LOG"
 [[ $2 != 3 ]] || exit 1
 printf '    {"collective": "alltoall", "mode": "%s", "size_bytes": 64, "ratio": %s, "results": []},\n' \
   eager "$2" graph 0.5 graph null >"${!#}"
+buffers=plain
+[[ $* != *" -R 2 "* ]] || buffers=windows
+printf '  "buffers": "%s",\n  "cta_policy": null,\n' $buffers >>"${!#}"
+END
+cat >"$bin/mpirun" <<'END'
+#!/usr/bin/env bash
+echo "${*:6:$#-7}" >>"$LOG"
+LOG=/dev/null exec "$5" --ranks "$2" "${@:6}"
 END
 chmod +x "$bin"/*
 
@@ -29,9 +37,24 @@ test_gives_equal_budgets_and_averages_over_rank_counts() {
 8 ranks, budget 16, nccl.so and nccl.so,NCCL_MIN_CTAS=16
 mps quit" "$(<"$LOG")"
   expect_equal "All rank counts (2 4 8), sharing one GPU
+Buffers: plain; CTA policy: not set
 eager: geometric mean 4.000 over 3 cells; worst 2.000 (alltoall, 64 B, in $output/gpu-2.json)
 graph: geometric mean 0.500 over 3 cells; worst 0.500 (alltoall, 64 B, in $output/gpu-2.json)" \
     "$(<"$output/gpu-summary.txt")"
+}
+
+test_both_scripts_compare_windows_when_asked() {
+  benchmarks/compare/gpu.sh "$bin/perf" ours.so nccl.so "$output" -R 2
+  grep -q "^Buffers: windows;" "$output/gpu-summary.txt"
+
+  : >"$LOG"
+  benchmarks/compare/cpu.sh "$bin/perf" ours.so "$bin/mpirun" "$output" -R 2 -b 64K
+  # The last -b counts.
+  local sweep="--library ours.so --against mpi -b 32 -e 64M -f 2 --collective"
+  expect_equal "$sweep all_reduce,all_gather,reduce_scatter,alltoall --placement out -R 2 -b 64K
+$sweep broadcast --placement in -R 2 -b 64K" "$(<"$LOG")"
+  grep -q "^Buffers: windows;" "$output/cpu-summary.txt"
+  grep -q "^eager: geometric mean 2.000 over 2 cells" "$output/cpu-summary.txt"
 }
 
 test_a_failed_run_is_named_and_mps_still_stops() {

@@ -4,7 +4,7 @@
 # Usage: cpu.sh RCCL_PERF LIBRARY MPIRUN OUTPUT_FOLDER [FLAG]...
 #
 # The peer is the Open MPI that MPIRUN belongs to; OMPI_MCA_* variables tune it. Flags go to
-# rccl-perf, where they override the sweep's.
+# rccl-perf, where they override the sweep's. -R 2 -b 64K compares the library's windows.
 #
 # RANKS          the rank count (default 2)
 # LIMIT_SECONDS  for each of the two runs (default 300)

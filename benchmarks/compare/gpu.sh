@@ -3,7 +3,7 @@
 #
 # Usage: gpu.sh RCCL_PERF LIBRARY NCCL_LIBRARY OUTPUT_FOLDER [FLAG]...
 #
-# Flags go to rccl-perf, where they override the sweep's.
+# Flags go to rccl-perf, where they override the sweep's. -R 2 compares both libraries' windows.
 #
 # RANKS          the rank counts (default "2 4 8")
 # BLOCKS         the budget of a rank, for both libraries (default 32, and 16 from 8 ranks up)

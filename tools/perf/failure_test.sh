@@ -4,11 +4,12 @@
 source tools/dev/cases.sh
 
 export RCCL_DEVICE=cpu
-toy=tools/perf/libtoy.so
+toy=tools/perf/libtoy.so old=tools/perf/libtoy_old.so
 out=$TEST_TMPDIR/out err=$TEST_TMPDIR/err
 # The toy library takes its fault from minCTAs.
 wrong_value=$toy,NCCL_MIN_CTAS=1 error=$toy,NCCL_MIN_CTAS=2 death=$toy,NCCL_MIN_CTAS=3
-early_exit=$toy,NCCL_MIN_CTAS=4 hang=$toy,NCCL_MIN_CTAS=5
+early_exit=$toy,NCCL_MIN_CTAS=4 hang=$toy,NCCL_MIN_CTAS=5 declines=$toy,NCCL_MIN_CTAS=6
+cannot_deregister=$toy,NCCL_MIN_CTAS=7
 
 # expect STATUS ERROR FLAG...: standard error is one line that holds ERROR, or is empty as it is.
 expect() {
@@ -17,6 +18,53 @@ expect() {
     status=$?
   [[ $status == "$1" && $(<"$err") == *"$2"* && $(wc -l <"$err") == $((${#2} > 0)) ]] ||
     die "${*:3}: status $status" "$(cat "$out" "$err")"
+}
+
+# expect_trace CALLS FLAG...: what a lone rank asks of the toy libraries, with repeats counted.
+expect_trace() {
+  local trace=$TEST_TMPDIR/trace
+  rm -f "$trace"
+  TOY_TRACE=$trace expect 0 "" --ranks 1 "${@:2}"
+  expect_equal "$1" "$(uniq -c "$trace" | awk '{ $1 = $1; printf "%s%s", (NR > 1 ? ", " : ""), $0 }')"
+}
+
+test_buffers_are_released_before_the_communicators_end() {
+  expect_trace "1 init, 1 destroy" --library $toy
+  expect_trace "1 init policy 0, 2 allocate 8192, 2 register, 2 deregister, 2 free, 1 destroy" \
+    --library $toy -R 1 -x 0 -b 5000 -e 5000
+  expect_trace "2 init policy 2, 2 allocate 65536, 4 register window 1, 4 deregister window, \
+2 free, 2 destroy" --library $toy --against ./$toy -R 2 -x 2
+}
+
+# The toy library declines memory that another has allocated, and calls outside what it registered.
+test_each_library_file_allocates_for_cpu_ranks() {
+  local copy=$TEST_TMPDIR/copy.so json=$TEST_TMPDIR/json kind
+  cp $toy "$copy"
+  for kind in registered windows; do
+    expect 0 "" --library $toy --against "$copy" --against $toy -t 3 -R $kind --json "$json" \
+      --collective all_reduce,gather
+    grep -q "Out of bounds values : 0 OK" "$out"
+    grep -q "^# Buffers: $kind; " "$out"
+    grep -qF '"allocators": [0, 1, 0],' "$json"
+  done
+}
+
+test_a_library_that_will_not_register_fails_the_run() {
+  expect 1 "gave a NULL window" --library $toy --against $declines -t 3 -R 2
+  expect_equal "" "$(<"$out")"
+  expect 1 "gave a NULL handle" --library $declines --ranks 3 -R 1
+  expect 1 "ncclMemAlloc failed" --library $toy -t 3 -R 2 -e 4M
+  expect 1 "ncclCommDeregister failed" --library $cannot_deregister -t 3 -R 1
+  expect 1 "ncclCommWindowDeregister failed" --library $cannot_deregister -t 3 -R 2
+}
+
+test_buffers_and_policies_that_would_not_hold_are_refused() {
+  expect 0 "" --library $old -t 3 -R 0 -x 0
+  expect 2 "lacks ncclMemAlloc" --library $toy --against $old -t 3 -R 2
+  expect 2 "(2.18.3) is older than this policy" --library $toy --against $old -t 3 -x 1
+  NCCL_CTA_POLICY=1 expect 2 "would override -x" --library $toy -t 3 -x 2
+  NCCL_CTA_POLICY=2 expect 0 "" --library $toy -t 3 -x 2
+  NCCL_CTA_POLICY=ZERO expect 0 "" --library $toy -t 3 -x 2
 }
 
 test_sends_and_receives_stand_in_for_missing_calls() {
@@ -36,7 +84,6 @@ test_sendrecv_is_checked_out_of_place_only() {
 }
 
 test_a_library_without_sends_lacks_only_them() {
-  local old=tools/perf/libtoy_without_send.so
   expect 0 "" --library $old -t 3
   expect 2 "lacks this call" --library $old -t 3 --collective sendrecv
   expect 0 "" --library $toy --against $old -t 3 --collective all_reduce,sendrecv --placement out
@@ -101,7 +148,7 @@ test_finds_the_library_beside_it() {
   cp tools/perf/rccl-perf "$prefix/bin"
   cp $toy "$prefix/lib/librccl.so.1"
   "$prefix/bin/rccl-perf" --threads -e 32 >"$out"
-  grep -qF "prefix/lib/librccl.so.1 (2.19.3)" "$out"
+  grep -qF "prefix/lib/librccl.so.1 (2.28.3)" "$out"
 }
 
 run_cases

@@ -24,7 +24,7 @@ class GpuWorkspace final : public Workspace {
     for (; !undo_.empty(); undo_.pop_back()) undo_.back()().IgnoreError();
   }
 
-  absl::Status Acquire(int device, size_t buffer_bytes, int ranks) {
+  absl::Status Acquire(int device, int ranks) {
     ASSIGN_OR_RETURN(properties_, driver_.Properties(device));
     ASSIGN_OR_RETURN(const gpu::Context context, driver_.RetainContext(device));
     undo_.emplace_back([this, device] { return driver_.ReleaseContext(device); });
@@ -38,8 +38,6 @@ class GpuWorkspace final : public Workspace {
     undo_.emplace_back([this, module] { return driver_.UnloadModule(module); });
     ASSIGN_OR_RETURN(kernel_, driver_.FindKernel(module, "RcclPerfPattern"));
 
-    ASSIGN_OR_RETURN(input_, Allocate(buffer_bytes));
-    ASSIGN_OR_RETURN(output_, Allocate(buffer_bytes));
     ASSIGN_OR_RETURN(patterns_, Allocate(sizeof(uint64_t) * kPeriod * (ranks + 1)));
     ASSIGN_OR_RETURN(wrong_, Allocate(sizeof(uint64_t)));
     // Zeroes the count, and lets the runtime set up its fills and copies before any rank spins.
@@ -47,9 +45,13 @@ class GpuWorkspace final : public Workspace {
   }
 
   Backend backend() const override { return driver_.backend(); }
-  std::byte* input() override { return input_; }
-  std::byte* output() override { return output_; }
   void* stream() override { return stream_; }
+
+  absl::StatusOr<std::byte*> Allocate(size_t size_bytes) override {
+    ASSIGN_OR_RETURN(void* address, driver_.Allocate(size_bytes, gpu::Coherence::kPrivate));
+    undo_.emplace_back([this, address] { return driver_.Free(address); });
+    return static_cast<std::byte*>(address);
+  }
 
   bool HasFnuzFloats() const override {
     return absl::StartsWith(properties_.architecture, "gfx942");
@@ -93,19 +95,11 @@ class GpuWorkspace final : public Workspace {
   }
 
  private:
-  absl::StatusOr<std::byte*> Allocate(size_t size_bytes) {
-    ASSIGN_OR_RETURN(void* address, driver_.Allocate(size_bytes, gpu::Coherence::kPrivate));
-    undo_.emplace_back([this, address] { return driver_.Free(address); });
-    return static_cast<std::byte*>(address);
-  }
-
   gpu::Driver& driver_;
-  std::vector<Action> undo_;  // Releases what Acquire took, last first.
+  std::vector<Action> undo_;  // Releases what was taken, last first.
   gpu::DeviceProperties properties_;
   gpu::Stream stream_ = nullptr;
   gpu::Kernel kernel_ = nullptr;
-  std::byte* input_ = nullptr;
-  std::byte* output_ = nullptr;
   std::byte* patterns_ = nullptr;
   std::byte* wrong_ = nullptr;
   uint64_t wrong_on_host_ = 0;
@@ -114,9 +108,9 @@ class GpuWorkspace final : public Workspace {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Workspace>> MakeGpuWorkspace(gpu::Driver& driver, int device,
-                                                            size_t buffer_bytes, int ranks) {
+                                                            int ranks) {
   auto workspace = std::make_unique<GpuWorkspace>(driver);
-  RETURN_IF_ERROR(workspace->Acquire(device, buffer_bytes, ranks));
+  RETURN_IF_ERROR(workspace->Acquire(device, ranks));
   return workspace;
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <memory>
 
 #include "absl/status/statusor.h"
@@ -9,10 +8,10 @@
 
 namespace rccl::perf {
 
-// Plain device memory, with room for the patterns of `ranks` ranks. `device` is the calling
+// Has room for the patterns of `ranks` ranks. `device` is the calling
 // thread's current device for as long as the workspace lives. Making and destroying it may wait
 // for every kernel on the device.
 absl::StatusOr<std::unique_ptr<Workspace>> MakeGpuWorkspace(gpu::Driver& driver, int device,
-                                                            size_t buffer_bytes, int ranks);
+                                                            int ranks);
 
 }  // namespace rccl::perf

@@ -16,22 +16,22 @@ struct FreeDeleter {
 };
 using Buffer = std::unique_ptr<std::byte, FreeDeleter>;
 
-Buffer AllocatePages(size_t size_bytes) {
-  constexpr size_t kPageBytes = 4096;
-  const size_t rounded = (size_bytes + kPageBytes - 1) / kPageBytes * kPageBytes;
-  return Buffer(static_cast<std::byte*>(std::aligned_alloc(kPageBytes, rounded)));
-}
-
 class HostWorkspace final : public Workspace {
  public:
-  HostWorkspace(Buffer input, Buffer output)
-      : input_(std::move(input)), output_(std::move(output)) {}
-
   Backend backend() const override { return Backend::kCpu; }
-  std::byte* input() override { return input_.get(); }
-  std::byte* output() override { return output_.get(); }
   void* stream() override { return nullptr; }
   bool HasFnuzFloats() const override { return false; }
+
+  absl::StatusOr<std::byte*> Allocate(size_t size_bytes) override {
+    constexpr size_t kPageBytes = 4096;
+    const size_t rounded = (size_bytes + kPageBytes - 1) / kPageBytes * kPageBytes;
+    Buffer buffer(static_cast<std::byte*>(std::aligned_alloc(kPageBytes, rounded)));
+    if (buffer == nullptr) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("no memory for a buffer of ", size_bytes, " bytes"));
+    }
+    return buffers_.emplace_back(std::move(buffer)).get();
+  }
 
   absl::Status LoadPatterns(std::span<const std::byte> patterns) override {
     patterns_.assign(patterns.begin(), patterns.end());
@@ -70,22 +70,13 @@ class HostWorkspace final : public Workspace {
     }
   }
 
-  Buffer input_;
-  Buffer output_;
+  std::vector<Buffer> buffers_;
   std::vector<std::byte> patterns_;
   uint64_t wrong_ = 0;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Workspace>> MakeHostWorkspace(size_t buffer_bytes) {
-  Buffer input = AllocatePages(buffer_bytes);
-  Buffer output = AllocatePages(buffer_bytes);
-  if (input == nullptr || output == nullptr) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("no memory for two buffers of ", buffer_bytes, " bytes"));
-  }
-  return std::make_unique<HostWorkspace>(std::move(input), std::move(output));
-}
+std::unique_ptr<Workspace> MakeHostWorkspace() { return std::make_unique<HostWorkspace>(); }
 
 }  // namespace rccl::perf

@@ -81,9 +81,6 @@ absl::Status Meter::Prepare() {
   }
   layout_ = LayoutOf(call, team_.rank(), team_.size());
   const size_t width = SizeBytes(call.type);
-  std::byte* const input = call.in_place ? workspace_.output() : workspace_.input();
-  operands_ = {input + layout_.input_start * width,
-               workspace_.output() + layout_.output_start * width, workspace_.stream(), encoding};
 
   for (size_t i = 0; i < contenders_.size(); ++i) {
     Contender& contender = *contenders_[i];
@@ -93,10 +90,16 @@ absl::Status Meter::Prepare() {
     }
     Entry& entry = entries_.emplace_back();
     entry.contender = i;
-    ASSIGN_OR_RETURN(entry.iteration, contender.Bind(call, operands_, options_.calls_per_group));
-    ASSIGN_OR_RETURN(entry.single_call, contender.Bind(call, operands_, 1));
+    std::byte* const input = call.in_place ? buffers_[i].output : buffers_[i].input;
+    entry.operands = {input + layout_.input_start * width,
+                      buffers_[i].output + layout_.output_start * width, workspace_.stream(),
+                      encoding};
+    ASSIGN_OR_RETURN(entry.iteration,
+                     contender.Bind(call, entry.operands, options_.calls_per_group));
+    ASSIGN_OR_RETURN(entry.single_call, contender.Bind(call, entry.operands, 1));
+    RETURN_IF_ERROR(WriteInput(entry));
   }
-  return WriteInput();
+  return absl::OkStatus();
 }
 
 absl::Status Meter::WarmUp(Entry& entry) {
@@ -118,13 +121,13 @@ absl::Status Meter::Capture(Entry& entry) {
 // work that is timed is checked too.
 absl::Status Meter::Rehearse(Entry& entry) {
   RETURN_IF_ERROR(Meet());
-  RETURN_IF_ERROR(RenewData());
+  RETURN_IF_ERROR(RenewData(entry));
   RETURN_IF_ERROR(RunBatch(entry, 1).status());
   return CheckCount() > 0 && !cell_.call.in_place ? CountWrong(entry) : absl::OkStatus();
 }
 
 absl::Status Meter::TakeTurn(Entry& entry) {
-  if (cell_.call.in_place) RETURN_IF_ERROR(WriteInput());
+  if (cell_.call.in_place) RETURN_IF_ERROR(WriteInput(entry));
   ASSIGN_OR_RETURN(const double seconds, RunBatch(entry, options_.graph_replays));
   entry.turns_us.push_back(seconds * 1e6 / options_.calls_per_group);
   return absl::OkStatus();
@@ -132,7 +135,7 @@ absl::Status Meter::TakeTurn(Entry& entry) {
 
 // In a batch, a later call would cover up one that delivered stale data.
 absl::Status Meter::CheckSingleCall(Entry& entry) {
-  RETURN_IF_ERROR(RenewData());
+  RETURN_IF_ERROR(RenewData(entry));
   RETURN_IF_ERROR(Meet());
   RETURN_IF_ERROR(cell_.mode == Mode::kGraph ? entry.single_graph() : entry.single_call());
   RETURN_IF_ERROR(workspace_.Wait());
@@ -174,7 +177,7 @@ absl::StatusOr<double> Meter::RunBatch(Entry& entry, int replays) {
 absl::StatusOr<double> Meter::RunHostBatch(Entry& entry) {
   Clock::duration total{};
   for (int i = 0; i < cell_.iterations; ++i) {
-    RETURN_IF_ERROR(WriteInput());
+    RETURN_IF_ERROR(WriteInput(entry));
     team_.Barrier();
     const Clock::time_point start = Clock::now();
     RETURN_IF_ERROR(entry.iteration());
@@ -189,21 +192,21 @@ absl::Status Meter::Meet() {
   return absl::OkStatus();
 }
 
-absl::Status Meter::WriteInput() {
-  return RunOn(operands_.send, {team_.rank(), 0, layout_.input_count}, PatternAction::kWrite);
+absl::Status Meter::WriteInput(const Entry& entry) {
+  return RunOn(entry.operands.send, {team_.rank(), 0, layout_.input_count}, PatternAction::kWrite);
 }
 
-absl::Status Meter::RenewData() {
+absl::Status Meter::RenewData(const Entry& entry) {
   phase_ = (phase_ + 1) % kPeriod;
   for (const Stretch& stretch : layout_.output) {
-    RETURN_IF_ERROR(RunOn(operands_.receive, stretch, PatternAction::kPoison));
+    RETURN_IF_ERROR(RunOn(entry.operands.receive, stretch, PatternAction::kPoison));
   }
-  return WriteInput();
+  return WriteInput(entry);
 }
 
 absl::Status Meter::CountWrong(Entry& entry) {
   for (const Stretch& stretch : layout_.output) {
-    RETURN_IF_ERROR(RunOn(operands_.receive, stretch, PatternAction::kCompare));
+    RETURN_IF_ERROR(RunOn(entry.operands.receive, stretch, PatternAction::kCompare));
   }
   ASSIGN_OR_RETURN(const uint64_t wrong, workspace_.TakeWrongCount());
   entry.wrong += wrong;

@@ -24,10 +24,14 @@ int DefaultIterations(Backend backend, size_t size_bytes);
 // idle stream, and graphs are made and destroyed only between such barriers.
 class Meter {
  public:
-  // Borrows all its arguments.
+  // Borrows all its arguments. `buffers` has an entry for each contender.
   Meter(const Options& options, Team& team, Workspace& workspace,
-        std::span<const std::unique_ptr<Contender>> contenders)
-      : options_(options), team_(team), workspace_(workspace), contenders_(contenders) {}
+        std::span<const std::unique_ptr<Contender>> contenders, std::span<const Buffers> buffers)
+      : options_(options),
+        team_(team),
+        workspace_(workspace),
+        contenders_(contenders),
+        buffers_(buffers) {}
 
   // Collective; every rank gets the same cell. After an error the run must end.
   absl::StatusOr<Cell> Measure(const Call& call, Mode mode);
@@ -36,6 +40,7 @@ class Meter {
   // One contender in the current cell, on this rank.
   struct Entry {
     size_t contender = 0;
+    Operands operands;
     Action iteration;
     Action single_call;
     // In graph mode: a turn's iterations, and the single call.
@@ -60,9 +65,9 @@ class Meter {
   absl::StatusOr<double> RunHostBatch(Entry& entry);
 
   absl::Status Meet();
-  absl::Status WriteInput();
+  absl::Status WriteInput(const Entry& entry);
   // New input, which no earlier call has seen, and poison for output.
-  absl::Status RenewData();
+  absl::Status RenewData(const Entry& entry);
   absl::Status CountWrong(Entry& entry);
   absl::Status RunOn(std::byte* buffer, const Stretch& stretch, PatternAction action);
 
@@ -70,13 +75,13 @@ class Meter {
   Team& team_;
   Workspace& workspace_;
   const std::span<const std::unique_ptr<Contender>> contenders_;
+  const std::span<const Buffers> buffers_;
 
   std::optional<std::pair<DataType, Op>> loaded_patterns_;
   uint32_t phase_ = 0;  // Where in its pattern each rank's input begins.
 
   Cell cell_;
   Layout layout_;
-  Operands operands_;
   std::vector<Entry> entries_;
 };
 

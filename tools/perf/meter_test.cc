@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <fstream>
 #include <thread>
 
 #include "absl/strings/match.h"
@@ -56,9 +57,10 @@ struct Bench {
   Bench(Backend backend, const std::vector<Flaw>& flaws) {
     constexpr size_t kBufferBytes = (kCount + 1) * sizeof(double);
     if (backend != Backend::kCpu) driver = gpu::fake::MakeFakeDriver({.backend = backend});
-    workspace =
-        (driver ? MakeGpuWorkspace(*driver, 1, kBufferBytes, 1) : MakeHostWorkspace(kBufferBytes))
-            .value();
+    workspace = driver ? MakeGpuWorkspace(*driver, 1, 1).value() : MakeHostWorkspace();
+    const Buffers pair = {workspace->Allocate(kBufferBytes).value(),
+                          workspace->Allocate(kBufferBytes).value()};
+    buffers.assign(flaws.size(), pair);
     for (const Flaw flaw : flaws) {
       contenders.push_back(std::make_unique<Copier>(driver.get(), flaw));
     }
@@ -70,7 +72,7 @@ struct Bench {
     Cell cell;
     const Call call = {Collective::kAllGather, type, Op::kNone, -1, kCount};
     const auto rank = [&](Team& team) {
-      cell = Meter(options, team, *workspace, contenders).Measure(call, mode).value();
+      cell = Meter(options, team, *workspace, contenders, buffers).Measure(call, mode).value();
     };
     EXPECT_TRUE(RunThreads(1, rank).ok());
     return cell;
@@ -80,6 +82,7 @@ struct Bench {
   std::unique_ptr<gpu::Driver> driver;
   std::unique_ptr<Workspace> workspace;
   std::vector<std::unique_ptr<Contender>> contenders;
+  std::vector<Buffers> buffers;
 };
 
 TEST(MeterTest, CountsEachContendersWrongElements) {
@@ -120,17 +123,35 @@ TEST(MeterTest, GraphsAreCapturedOnce) {
   EXPECT_EQ(static_cast<Copier&>(*bench.contenders[0]).calls, 1 + 3 + 1);
 }
 
-TEST(SweepTest, RanksShareGpusRoundRobin) {
+// The report of three ranks on two fake GPUs.
+std::string SweepOnGpus(std::vector<std::string> flags) {
   const auto driver = gpu::fake::MakeFakeDriver({.device_count = 2});
   gpu::SubstituteDriver(driver.get());
-  const Options options =
-      ParseOptions({"rccl-perf", "--library=tools/perf/libtoy.so", "-b1K", "-e64K", "-f64", "-n2",
-                    "--turns=1", "--collective=all_reduce,alltoallv,gather,sendrecv"})
-          .value();
+  flags.insert(flags.begin(), {"rccl-perf", "-b1K", "-e64K", "-f64", "-n2", "--turns=1"});
+  const Options options = ParseOptions(flags).value();
   testing::internal::CaptureStdout();
   EXPECT_TRUE(RunThreads(3, [&](Team& team) { RunSweep(options, {}, nullptr, team); }).ok());
-  const std::string report = testing::internal::GetCapturedStdout();
   gpu::SubstituteDriver(nullptr);
+  return testing::internal::GetCapturedStdout();
+}
+
+TEST(SweepTest, APeerAllocatesTheLibrarysWindowsOnAGpu) {
+  const std::string peer = testing::TempDir() + "peer.so";
+  std::ofstream(peer) << std::ifstream("tools/perf/libtoy.so").rdbuf();
+  // Only with this setting does the toy library register memory that is not its own.
+  const std::string library = "tools/perf/libtoy.so,NCCL_MAX_CTAS=63";
+  const std::string report =
+      SweepOnGpus({"-R2", "--library", library, "--against", library, "--against", peer});
+  EXPECT_TRUE(absl::StrContains(report,
+                                "# Buffers: windows; ncclMemAlloc of peer2 for library, of peer2 "
+                                "for peer1, of peer2 for peer2\n"))
+      << report;
+  EXPECT_TRUE(absl::StrContains(report, "Out of bounds values : 0 OK")) << report;
+}
+
+TEST(SweepTest, RanksShareGpusRoundRobin) {
+  const std::string report = SweepOnGpus(
+      {"--library=tools/perf/libtoy.so", "--collective=all_reduce,alltoallv,gather,sendrecv"});
   EXPECT_TRUE(absl::StrContains(report, "3 cuda ranks (threads) sharing a GPU")) << report;
   EXPECT_LT(report.find("device  1"), report.rfind("device  0")) << report;
   EXPECT_TRUE(absl::StrContains(report, "Out of bounds values : 0 OK")) << report;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
@@ -38,9 +39,28 @@ struct Functions {
   decltype(&ncclScatter) scatter;
   ncclResult_t (*send)(const void*, size_t, ncclDataType_t, int, ncclComm_t, rcclStream_t);
   ncclResult_t (*receive)(void*, size_t, ncclDataType_t, int, ncclComm_t, rcclStream_t);
+  // These are null unless the kind of buffers needs them.
+  ncclResult_t (*mem_alloc)(void**, size_t);
+  ncclResult_t (*mem_free)(void*);
+  decltype(&ncclCommRegister) register_buffer;
+  decltype(&ncclCommDeregister) deregister_buffer;
+  ncclResult_t (*register_window)(ncclComm_t, void*, size_t, ncclWindow_t*, int);
+  ncclResult_t (*deregister_window)(ncclComm_t, ncclWindow_t);
 };
 
-absl::StatusOr<Functions> FindFunctions(const DynamicLibrary& library) {
+absl::Status FindMemoryFunctions(const DynamicLibrary& library, BufferKind kind, Functions& api) {
+  if (kind == BufferKind::kPlain) return absl::OkStatus();
+  RETURN_IF_ERROR(Require(library, "ncclMemAlloc", api.mem_alloc));
+  RETURN_IF_ERROR(Require(library, "ncclMemFree", api.mem_free));
+  if (kind == BufferKind::kRegistered) {
+    RETURN_IF_ERROR(Require(library, "ncclCommRegister", api.register_buffer));
+    return Require(library, "ncclCommDeregister", api.deregister_buffer);
+  }
+  RETURN_IF_ERROR(Require(library, "ncclCommWindowRegister", api.register_window));
+  return Require(library, "ncclCommWindowDeregister", api.deregister_window);
+}
+
+absl::StatusOr<Functions> FindFunctions(const DynamicLibrary& library, BufferKind kind) {
   Functions api = {};
   RETURN_IF_ERROR(Require(library, "ncclGetVersion", api.get_version));
   RETURN_IF_ERROR(Require(library, "ncclGetErrorString", api.get_error_string));
@@ -65,6 +85,8 @@ absl::StatusOr<Functions> FindFunctions(const DynamicLibrary& library) {
   Find(library, "ncclScatter", api.scatter);
   Find(library, "ncclSend", api.send);
   Find(library, "ncclRecv", api.receive);
+  RETURN_IF_ERROR(
+      WithContext(FindMemoryFunctions(library, kind, api), absl::StrCat("-R ", Label(kind))));
   return api;
 }
 
@@ -92,6 +114,23 @@ absl::StatusOr<ncclConfig_t> ConfigFor(const ContenderSpec& spec) {
   return config;
 }
 
+// The report names the policy, so the library must not pass over it.
+absl::Status CheckPolicyHolds(CtaPolicy policy, const ContenderInfo& info, int version_code) {
+  constexpr int kFirstVersions[] = {0, NCCL_VERSION(2, 27, 0), NCCL_VERSION(2, 28, 0)};
+  const int value = static_cast<int>(policy);
+  if (version_code < kFirstVersions[value]) {
+    return absl::InvalidArgumentError(absl::StrCat("-x ", Label(policy), ": ", info.path, " (",
+                                                   info.version, ") is older than this policy"));
+  }
+  const char* text = std::getenv("NCCL_CTA_POLICY");
+  if (text == nullptr || *text == '\0' || text == absl::StrCat(value) ||
+      absl::EqualsIgnoreCase(text, Label(policy))) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      "NCCL_CTA_POLICY in the environment would override -x: unset it");
+}
+
 // Everything that a call takes, worked out before the clock starts.
 struct Arguments {
   Call call;
@@ -101,7 +140,7 @@ struct Arguments {
   std::vector<size_t> send_counts, send_offsets, receive_counts, receive_offsets;
 };
 
-class NcclContender final : public Contender {
+class NcclContender final : public Contender, public Registrar {
  public:
   NcclContender(const Functions& api, const Team& team)
       : api_(api), rank_(team.rank()), ranks_(team.size()) {}
@@ -110,7 +149,8 @@ class NcclContender final : public Contender {
     if (comm_ != nullptr) api_.destroy(comm_);
   }
 
-  absl::Status Connect(const ContenderSpec& spec, std::string path, Team& team) {
+  absl::Status Connect(const ContenderSpec& spec, std::optional<CtaPolicy> policy, std::string path,
+                       Team& team) {
     info_.path = std::move(path);
     if (spec.min_ctas) absl::StrAppend(&info_.settings, ",NCCL_MIN_CTAS=", *spec.min_ctas);
     if (spec.max_ctas) absl::StrAppend(&info_.settings, ",NCCL_MAX_CTAS=", *spec.max_ctas);
@@ -120,6 +160,10 @@ class NcclContender final : public Contender {
     info_.version = absl::StrCat(code / 10000, ".", code / 100 % 100, ".", code % 100);
 
     ASSIGN_OR_RETURN(ncclConfig_t config, ConfigFor(spec));
+    if (policy) {
+      RETURN_IF_ERROR(CheckPolicyHolds(*policy, info_, code));
+      config.CTAPolicy = static_cast<int>(*policy);
+    }
     ncclUniqueId id = {};
     if (rank_ == 0) RETURN_IF_ERROR(Check(api_.get_unique_id(&id), "ncclGetUniqueId"));
     id = team.Gather<ncclUniqueId>({&id, 1}).front();
@@ -130,6 +174,36 @@ class NcclContender final : public Contender {
   }
 
   ContenderInfo info() const override { return info_; }
+
+  Registrar* registrar() override { return api_.mem_alloc != nullptr ? this : nullptr; }
+
+  absl::StatusOr<std::byte*> Allocate(size_t size_bytes) override {
+    void* data = nullptr;
+    RETURN_IF_ERROR(Check(api_.mem_alloc(&data, size_bytes), "ncclMemAlloc"));
+    return static_cast<std::byte*>(data);
+  }
+
+  absl::Status Free(std::byte* data) override { return Check(api_.mem_free(data), "ncclMemFree"); }
+
+  absl::StatusOr<Action> Register(std::span<std::byte> buffer) override {
+    if (api_.register_window == nullptr) {
+      void* handle = nullptr;
+      RETURN_IF_ERROR(Check(api_.register_buffer(comm_, buffer.data(), buffer.size(), &handle),
+                            "ncclCommRegister"));
+      if (handle == nullptr) return Declined("ncclCommRegister gave a NULL handle");
+      return Action([this, handle] {
+        return Check(api_.deregister_buffer(comm_, handle), "ncclCommDeregister");
+      });
+    }
+    ncclWindow_t window = nullptr;
+    RETURN_IF_ERROR(Check(
+        api_.register_window(comm_, buffer.data(), buffer.size(), &window, NCCL_WIN_COLL_SYMMETRIC),
+        "ncclCommWindowRegister"));
+    if (window == nullptr) return Declined("ncclCommWindowRegister gave a NULL window");
+    return Action([this, window] {
+      return Check(api_.deregister_window(comm_, window), "ncclCommWindowDeregister");
+    });
+  }
 
   bool Supports(const Call& call) const override {
     const bool pairs = api_.send != nullptr && api_.receive != nullptr;
@@ -206,6 +280,11 @@ class NcclContender final : public Contender {
                                            has_detail ? ": " : "", has_detail ? detail : ""));
   }
 
+  absl::Status Declined(const char* what) const {
+    return absl::FailedPreconditionError(absl::StrCat(
+        info_.path, ": ", what, ", so it would run on plain buffers; NCCL_DEBUG=INFO may say why"));
+  }
+
   ncclResult_t Issue(const Arguments& arguments) const {
     const std::byte* from = arguments.operands.send;
     std::byte* to = arguments.operands.receive;
@@ -275,11 +354,12 @@ class NcclContender final : public Contender {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Contender>> MakeNcclContender(const ContenderSpec& spec,
-                                                             Team& team) {
+                                                             const Options& options, Team& team) {
   ASSIGN_OR_RETURN(const DynamicLibrary library, OpenNcclLibrary(spec.path));
-  ASSIGN_OR_RETURN(const Functions api, FindFunctions(library));
+  ASSIGN_OR_RETURN(const Functions api, FindFunctions(library, options.buffer_kind));
   auto contender = std::make_unique<NcclContender>(api, team);
-  RETURN_IF_ERROR(contender->Connect(spec, FileOf(library, "ncclGetVersion"), team));
+  RETURN_IF_ERROR(
+      contender->Connect(spec, options.cta_policy, FileOf(library, "ncclGetVersion"), team));
   return contender;
 }
 

@@ -10,6 +10,8 @@
 namespace rccl::perf {
 
 // Opens a library with NCCL's ABI and makes a communicator on the current device. Collective.
-absl::StatusOr<std::unique_ptr<Contender>> MakeNcclContender(const ContenderSpec& spec, Team& team);
+// It has a registrar unless the buffers are plain.
+absl::StatusOr<std::unique_ptr<Contender>> MakeNcclContender(const ContenderSpec& spec,
+                                                             const Options& options, Team& team);
 
 }  // namespace rccl::perf

@@ -25,6 +25,8 @@ Libraries
       --library LIB       the library to time (default: the one installed with the tool)
       --against LIB|mpi   a peer to time turn by turn; may be repeated
                           LIB is PATH[,NCCL_MIN_CTAS=N][,NCCL_MAX_CTAS=N]
+  -R, --local_register N  the buffers: 0 plain (default), 1 registered, 2 (symmetric) windows
+  -x, --cta_policy N      0 default, 1 efficiency, 2 zero (copy engines); not set without it
 Ranks, unless mpirun or srun gives them
       --ranks N           default: one for each GPU, or 2 on the CPU
       --threads           ranks are threads, not processes
@@ -106,6 +108,7 @@ constexpr option kFlags[] = {
     Valued("stream_null", 'y'),
     Valued("report_cputime", 'C'),
     Valued("local_register", 'R'),
+    Valued("cta_policy", 'x'),
     {"threads", no_argument, nullptr, kThreads},
     {"help", no_argument, nullptr, 'h'},
     {},
@@ -183,6 +186,20 @@ absl::Status ReadList(std::string_view text, std::span<const std::string_view> n
     if (!known) return Expected(absl::StrCat(absl::StrJoin(names, ", "), " or all"), item);
   }
   return absl::OkStatus();
+}
+
+// One of `names`, or its index.
+template <typename T>
+absl::Status ReadChoice(std::string_view text, std::span<const std::string_view> names, T& result) {
+  std::vector<std::string> choices;
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (text == absl::StrCat(i) || Canonical(text) == names[i]) {
+      result = static_cast<T>(i);
+      return absl::OkStatus();
+    }
+    choices.push_back(absl::StrCat(i, " (", names[i], ")"));
+  }
+  return Expected(absl::StrCat("one of ", absl::StrJoin(choices, ", ")), text);
 }
 
 // Settings come off the end, so that a path may hold commas.
@@ -290,6 +307,10 @@ absl::Status ReadFlag(int flag, std::string_view value, Options& options, Pendin
       return ReadInteger(value, 0, kMaxRepeats, options.checks);
     case 'T':
       return ReadInteger(value, 0, kMaxRepeats, options.timeout_seconds);
+    case 'R':
+      return ReadChoice(value, kBufferKindNames, options.buffer_kind);
+    case 'x':
+      return ReadChoice(value, kCtaPolicyNames, options.cta_policy.emplace());
     case 'p':  // Ranks always start in parallel.
       return ReadInteger(value, 0, 1, unused);
     case 'h':

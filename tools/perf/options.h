@@ -1,6 +1,7 @@
 // The command line.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <optional>
 #include <string>
@@ -24,6 +25,22 @@ struct ContenderSpec {
 // How the ranks' times become one. The values are those of -a.
 enum class Average : uint8_t { kRankZero, kMean, kFastest, kSlowest };
 
+// The values are those of -R.
+enum class BufferKind : uint8_t { kPlain, kRegistered, kWindows };
+inline constexpr std::array<std::string_view, 3> kBufferKindNames = {"plain", "registered",
+                                                                     "windows"};
+inline std::string_view Label(BufferKind kind) {
+  return kBufferKindNames[static_cast<size_t>(kind)];
+}
+
+// The values are those of -x, and of ncclConfig_t::CTAPolicy.
+enum class CtaPolicy : uint8_t { kDefault, kEfficiency, kZero };
+inline constexpr std::array<std::string_view, 3> kCtaPolicyNames = {"default", "efficiency",
+                                                                    "zero"};
+inline std::string_view Label(CtaPolicy policy) {
+  return kCtaPolicyNames[static_cast<size_t>(policy)];
+}
+
 inline constexpr int kEveryRoot = -1;
 
 struct Options {
@@ -31,6 +48,8 @@ struct Options {
   std::vector<std::string> command;
 
   std::vector<ContenderSpec> contenders = {ContenderSpec()};  // The library, then its peers.
+  BufferKind buffer_kind = BufferKind::kPlain;
+  std::optional<CtaPolicy> cta_policy;
   std::optional<int> ranks;
   bool threads = false;
 

@@ -62,6 +62,8 @@ struct Setup {
   std::vector<RankInfo> ranks;
   std::vector<ContenderInfo> contenders;
   std::vector<std::pair<std::string, std::string>> environment;
+  // For each contender, the one whose ncclMemAlloc made its buffers. Empty if they are plain.
+  std::vector<size_t> allocators;
 
   int rank_count() const { return static_cast<int>(ranks.size()); }
 };

@@ -7,6 +7,7 @@
 #include <csignal>
 #include <cstdio>
 #include <numeric>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "base/gpu/select_driver.h"
@@ -18,6 +19,7 @@
 #include "tools/perf/meter.h"
 #include "tools/perf/mpi_contender.h"
 #include "tools/perf/nccl_contender.h"
+#include "tools/perf/registration.h"
 #include "tools/perf/roster.h"
 #include "tools/perf/text_report.h"
 
@@ -39,6 +41,16 @@ std::vector<Call> Variants(const Options& options, Collective collective, int ra
     }
   }
   return calls;
+}
+
+// At most this many pairs of buffers are on a CPU rank.
+size_t BufferPairs(const Options& options) {
+  if (options.buffer_kind == BufferKind::kPlain) return 1;
+  std::set<std::string_view> files;
+  for (const ContenderSpec& spec : options.contenders) {
+    if (!spec.is_mpi()) files.insert(spec.path);
+  }
+  return files.size();
 }
 
 // The mistakes that show only once the ranks and their devices are known.
@@ -67,7 +79,8 @@ absl::Status CheckFeasible(const Options& options, const Setup& setup) {
   if (std::ranges::count(options.modes, Mode::kGraph) > 0) {
     return absl::InvalidArgumentError("graphs need a GPU, and these are CPU ranks");
   }
-  const size_t needed = 2 * largest * std::ranges::count(setup.ranks, HostName(), &RankInfo::host);
+  const size_t needed = 2 * largest * BufferPairs(options) *
+                        std::ranges::count(setup.ranks, HostName(), &RankInfo::host);
   if (needed > PhysicalMemoryBytes()) {
     return absl::InvalidArgumentError(absl::StrCat("-e: the buffers need ", needed >> 20,
                                                    " MiB, and this host has ",
@@ -126,11 +139,13 @@ class Sweep {
   }
 
   // In the same order on every rank, and not before all have finished.
-  void Finish() {
+  absl::Status Finish() {
     meter_.reset();
+    if (registration_) RETURN_IF_ERROR(registration_->Release(team_));
     for (; !contenders_.empty(); contenders_.pop_back()) team_.Barrier();
     team_.Barrier();
     workspace_.reset();
+    return absl::OkStatus();
   }
 
  private:
@@ -140,18 +155,39 @@ class Sweep {
     ASSIGN_OR_RETURN(gpu::Driver * driver, gpu::SelectDriver(device));
     ASSIGN_OR_RETURN(setup_, TakeRoster(team_, driver));
     RETURN_IF_ERROR(CheckFeasible(options_, setup_));
-    const size_t buffer_bytes = options_.sizes_bytes.back();
     ASSIGN_OR_RETURN(workspace_, driver == nullptr
-                                     ? MakeHostWorkspace(buffer_bytes)
+                                     ? MakeHostWorkspace()
                                      : MakeGpuWorkspace(*driver, setup_.ranks[team_.rank()].device,
-                                                        buffer_bytes, team_.size()));
+                                                        team_.size()));
+    const bool plain = options_.buffer_kind == BufferKind::kPlain;
+    if (plain) RETURN_IF_ERROR(AllocatePlainBuffers());
     for (const ContenderSpec& spec : options_.contenders) {
       team_.Barrier();
-      ASSIGN_OR_RETURN(contenders_.emplace_back(), spec.is_mpi() ? MakeMpiContender(*mpi, team_)
-                                                                 : MakeNcclContender(spec, team_));
+      ASSIGN_OR_RETURN(contenders_.emplace_back(), spec.is_mpi()
+                                                       ? MakeMpiContender(*mpi, team_)
+                                                       : MakeNcclContender(spec, options_, team_));
       setup_.contenders.push_back(contenders_.back()->info());
     }
-    meter_ = std::make_unique<Meter>(options_, team_, *workspace_, contenders_);
+    if (!plain) RETURN_IF_ERROR(RegisterBuffers());
+    meter_ = std::make_unique<Meter>(options_, team_, *workspace_, contenders_, buffers_);
+    return absl::OkStatus();
+  }
+
+  absl::Status AllocatePlainBuffers() {
+    Buffers pair;
+    ASSIGN_OR_RETURN(pair.input, workspace_->Allocate(options_.sizes_bytes.back()));
+    ASSIGN_OR_RETURN(pair.output, workspace_->Allocate(options_.sizes_bytes.back()));
+    buffers_.assign(options_.contenders.size(), pair);
+    return absl::OkStatus();
+  }
+
+  absl::Status RegisterBuffers() {
+    ASSIGN_OR_RETURN(
+        Registration registration,
+        Registration::Make(contenders_, setup_.backend, options_.sizes_bytes.back(), team_));
+    buffers_ = registration.buffers();
+    setup_.allocators = registration.allocators();
+    registration_ = std::move(registration);
     return absl::OkStatus();
   }
 
@@ -196,6 +232,8 @@ class Sweep {
   Setup setup_;
   std::unique_ptr<Workspace> workspace_;
   std::vector<std::unique_ptr<Contender>> contenders_;
+  std::optional<Registration> registration_;
+  std::vector<Buffers> buffers_;  // For each contender.
   std::unique_ptr<Meter> meter_;
   std::vector<Cell> cells_;  // On the reporter.
 };
@@ -205,10 +243,10 @@ class Sweep {
 void RunSweep(const Options& options, std::optional<Backend> device, const OpenMpi* mpi,
               Team& team) {
   Sweep sweep(options, team);
-  const absl::Status status = sweep.Run(device, mpi);
+  absl::Status status = sweep.Run(device, mpi);
+  if (status.ok()) status = sweep.Finish();
   if (absl::IsInvalidArgument(status) || absl::IsDataLoss(status)) team.Fail(status);
   if (!status.ok()) team.Fail(WithContext(status, absl::StrCat("rank ", team.rank())));
-  sweep.Finish();
 }
 
 }  // namespace rccl::perf

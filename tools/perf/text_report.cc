@@ -36,6 +36,13 @@ std::string Preamble(const Options& options, const Setup& setup) {
     absl::StrAppendFormat(&text, "# %-7s %s (%s)%s%s\n", ContenderName(i), Shown(info.path),
                           Shown(info.version), info.settings.empty() ? "" : " ", info.settings);
   }
+  absl::StrAppend(&text, "# Buffers: ", Label(options.buffer_kind));
+  for (size_t i = 0; i < setup.allocators.size(); ++i) {
+    absl::StrAppend(&text, i == 0 ? "; ncclMemAlloc of " : ", of ",
+                    ContenderName(setup.allocators[i]), " for ", ContenderName(i));
+  }
+  absl::StrAppend(
+      &text, "\n# CTA policy: ", options.cta_policy ? Label(*options.cta_policy) : "not set", "\n");
   for (const auto& [name, value] : setup.environment) {
     absl::StrAppend(&text, "# ", Shown(name), "=", Shown(value), "\n");
   }

@@ -30,6 +30,7 @@ TEST(OptionsTest, SizesStepAsInNcclTests) {
   EXPECT_EQ(Parse("--minbytes=8 -e30 --stepbytes 10")->sizes_bytes, (Sizes{8, 18, 28}));
   EXPECT_EQ(Parse("-b 8 -e 32 -i 1 -f 2")->sizes_bytes, (Sizes{8, 16, 32}));
   EXPECT_EQ(Parse("-b 1.5gb")->sizes_bytes, Sizes{size_t{3} << 29});
+  EXPECT_EQ(Parse("-b 32 -e 128K -f 2 -b 64K")->sizes_bytes, (Sizes{65536, 131072}));
   EXPECT_EQ(Parse("-e 8")->sizes_bytes, Sizes{8});
   EXPECT_EQ(Parse("")->sizes_bytes.back(), size_t{32} << 20);
 }
@@ -56,6 +57,17 @@ TEST(OptionsTest, ReadsListsModesAndPeers) {
   EXPECT_TRUE(options.contenders[2].is_mpi());
   EXPECT_EQ(Parse("-G 2")->modes, std::vector{Mode::kGraph});
   EXPECT_EQ(Parse("-G 0")->modes, std::vector{Mode::kEager});
+}
+
+TEST(OptionsTest, BuffersAndPoliciesGoByNumberOrName) {
+  EXPECT_EQ(Parse("")->buffer_kind, BufferKind::kPlain);
+  EXPECT_EQ(Parse("-R 1")->buffer_kind, BufferKind::kRegistered);
+  EXPECT_EQ(Parse("--local_register Windows")->buffer_kind, BufferKind::kWindows);
+  EXPECT_EQ(Parse("-R 2 -R plain")->buffer_kind, BufferKind::kPlain);
+  EXPECT_EQ(Parse("")->cta_policy, std::nullopt);
+  EXPECT_EQ(Parse("-x 0")->cta_policy, CtaPolicy::kDefault);
+  EXPECT_EQ(Parse("-x efficiency")->cta_policy, CtaPolicy::kEfficiency);
+  EXPECT_EQ(Parse("--cta_policy=2")->cta_policy, CtaPolicy::kZero);
 }
 
 TEST(OptionsTest, SendRecvRunsOnlyByName) {
@@ -89,7 +101,10 @@ TEST(OptionsTest, MistakesGetOneLineThatNamesThem) {
       {"-i 1", "larger steps"},
       {"-d flo\nat", "bfloat16"},
       {"-g 8", "--ranks"},
-      {"-R 1", "--local_register"},
+      {"-y 1", "--stream_null"},
+      {"-R 3", "(--local_register): expected one of 0 (plain), 1 (registered), 2 (windows)"},
+      {"-R all", "'all'"},
+      {"-x -1", "2 (zero)"},
       {"-G 1 -z 1", "drop -z"},
       {"-G 1 --mode eager", "disagree"},
       {"-t 2 --ranks 3", "disagree"},
@@ -188,7 +203,8 @@ class ReportTest : public testing::Test {
                               true,
                               std::vector<RankInfo>(4, {"host", 1, "cpu", "0", 0, "gpu", "bus"}),
                               {{"/a\"\n.so", "2.32.3", ""}},
-                              {{"NCCL_ALGO", "ring"}}};
+                              {{"NCCL_ALGO", "ring"}},
+                              {}};
 };
 
 TEST_F(ReportTest, RowsHaveNcclTestsColumnsAndThenThePeers) {
@@ -229,6 +245,27 @@ TEST_F(ReportTest, JsonHasEachCellOnALine) {
     EXPECT_TRUE(absl::StrContains(json, text)) << text << " is not in " << json;
   }
   // NOLINTEND(bugprone-suspicious-missing-comma)
+}
+
+TEST_F(ReportTest, BothReportsNameTheBuffersAndThePolicy) {
+  EXPECT_TRUE(
+      absl::StrContains(Preamble({}, setup_), "\n# Buffers: plain\n# CTA policy: not set\n"));
+  EXPECT_TRUE(absl::StrContains(JsonReport({}, setup_, cells_), R"(
+  "buffers": "plain",
+  "allocators": [],
+  "cta_policy": null,)"));
+
+  const Options options = Parse("-R 2 -x 2").value();
+  perf::Setup setup = setup_;
+  setup.allocators = {1, 1};
+  EXPECT_TRUE(absl::StrContains(Preamble(options, setup), R"(
+# Buffers: windows; ncclMemAlloc of peer1 for library, of peer1 for peer1
+# CTA policy: zero
+)"));
+  EXPECT_TRUE(absl::StrContains(JsonReport(options, setup, cells_), R"(
+  "buffers": "windows",
+  "allocators": [1, 1],
+  "cta_policy": "zero",)"));
 }
 
 TEST(JsonTest, StringsAreAlwaysValid) {

@@ -1,4 +1,4 @@
-// A rank's two buffers and its stream, which all contenders share.
+// A rank's device and its stream, which all contenders share.
 #pragma once
 
 #include <cstddef>
@@ -12,16 +12,18 @@
 
 namespace rccl::perf {
 
-// Allocates only when it is made. Belongs to the thread that made it.
+// Belongs to the thread that made it.
 class Workspace {
  public:
   virtual ~Workspace() = default;
 
   virtual Backend backend() const = 0;
-  virtual std::byte* input() = 0;
-  virtual std::byte* output() = 0;
   // Null on the CPU.
   virtual void* stream() = 0;
+
+  // Plain memory that lasts as long as the workspace. May wait for every kernel on the device.
+  // No other call allocates device memory.
+  virtual absl::StatusOr<std::byte*> Allocate(size_t size_bytes) = 0;
 
   // Whether the two fp8 types mean the FNUZ kinds on this device.
   virtual bool HasFnuzFloats() const = 0;
