@@ -2,30 +2,23 @@
 #include "base/device.h"
 
 #include <fcntl.h>
-#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <cstdlib>
 #include <cstring>
-#include <filesystem>
 #include <string>
 #include <thread>
 #include <vector>
 
-#include "absl/strings/escaping.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/cpu_device.h"
+#include "base/device_fixture.h"
 #include "base/gpu/fake/fake_driver.h"
 #include "base/gpu/gpu_device.h"
 #include "base/gpu/owned.h"
 #include "base/gpu/scopes.h"
-#include "base/gpu/select_driver.h"
 #include "base/mapping.h"
 #include "base/status_matchers.h"
 
@@ -33,70 +26,8 @@ namespace rccl {
 namespace {
 
 using absl::StatusCode;
-using Bytes = std::vector<std::byte>;
 
-constexpr size_t kBytes = 10'001;
-constexpr size_t kMiB = size_t{1} << 20;
-
-Bytes Pattern(int seed) {
-  Bytes bytes(kBytes);
-  for (size_t i = 0; i < kBytes; ++i) bytes[i] = static_cast<std::byte>(i % 251 + seed);
-  return bytes;
-}
-
-// Whether the block starts with `expected`.
-bool Holds(Device& device, const Memory& memory, const Bytes& expected) {
-  Bytes found(expected.size(), std::byte{0xee});
-  EXPECT_OK(device.Read(found, memory.data()));
-  return found == expected;
-}
-
-auto OpenDescriptors() {
-  return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
-}
-
-// The parameter is "cpu", "fake_cuda", "fake_hip" or "gpu".
-class DeviceTest : public testing::TestWithParam<std::string> {
- protected:
-  void SetUp() override {
-    if (GetParam() == "gpu") {
-      ASSERT_OK_AND_ASSIGN(driver_, gpu::SelectDriver(std::nullopt));
-      if (driver_ == nullptr) GTEST_SKIP() << "this machine has no GPU";
-    } else if (GetParam() != "cpu") {
-      fake_ = gpu::fake::MakeFakeDriver(
-          {.backend = GetParam() == "fake_hip" ? Backend::kHip : Backend::kCuda});
-      driver_ = fake_.get();
-    }
-    ASSERT_OK_AND_ASSIGN(device_, Open(0));
-    shared_kinds_ = {MemoryKind::kHost};
-    if (driver_ != nullptr) shared_kinds_.push_back(MemoryKind::kIpc);
-    // Only a real GPU may lack virtual memory.
-    if (driver_ != nullptr &&
-        (fake_ || !absl::IsUnimplemented(device_->Allocate(1, MemoryKind::kVirtual).status()))) {
-      shared_kinds_.push_back(MemoryKind::kVirtual);
-    }
-    kinds_ = shared_kinds_;
-    if (driver_ != nullptr) kinds_.push_back(MemoryKind::kPrivate);
-  }
-
-  absl::StatusOr<std::shared_ptr<Device>> Open(int ordinal) {
-    if (driver_ == nullptr) return MakeCpuDevice();
-    return gpu::GpuDevice::Open(*driver_, ordinal);
-  }
-
-  // The first device, and another that can map its memory if there is one.
-  std::vector<int> Importers() {
-    if (driver_ == nullptr || driver_->DeviceCount().value_or(0) < 2) return {0};
-    if (!driver_->CanAccessPeer(1, 0).value_or(false)) return {0};
-    return {0, 1};
-  }
-
-  std::unique_ptr<gpu::Driver> fake_;
-  gpu::Driver* driver_ = nullptr;
-  std::shared_ptr<Device> device_;
-  std::vector<MemoryKind> shared_kinds_;
-  std::vector<MemoryKind> kinds_;
-};
+using DeviceTest = DeviceFixture;
 
 TEST_P(DeviceTest, BlocksAreZeroedAndHoldWhatIsWritten) {
   for (const MemoryKind kind : kinds_) {
@@ -154,48 +85,9 @@ TEST_P(DeviceTest, AnImportInThisProcessSharesTheBlockAndOutlivesItsOwner) {
   }
 }
 
-constexpr char kHandleVariable[] = "DEVICE_TEST_HANDLE";
-constexpr int kInheritedFd = 200;
-
-// Runs the current test again in a new program, since GPU runtimes do not survive a fork.
-bool RunAsImporter(const MemoryHandle& handle) {
-  const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
-  std::string program = "/proc/self/exe";
-  std::string filter = absl::StrCat("--gtest_filter=", test.test_suite_name(), ".", test.name());
-  std::string variable = absl::StrCat(
-      kHandleVariable, "=",
-      absl::Base64Escape(std::string_view(reinterpret_cast<const char*>(&handle.description),
-                                          sizeof(handle.description))));
-  std::vector<char*> environment = {variable.data()};
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const auto is_for_the_runner = [&](const char* prefix) {
-      return absl::StartsWith(*entry, prefix);
-    };
-    if (std::ranges::none_of(std::array{"GTEST_", "TEST_", "XML_"}, is_for_the_runner)) {
-      environment.push_back(*entry);
-    }
-  }
-  environment.push_back(nullptr);
-  char* arguments[] = {program.data(), filter.data(), nullptr};
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  if (handle.fd.valid()) posix_spawn_file_actions_adddup2(&actions, handle.fd.get(), kInheritedFd);
-  pid_t child = 0;
-  const int error =
-      posix_spawn(&child, program.c_str(), &actions, nullptr, arguments, environment.data());
-  posix_spawn_file_actions_destroy(&actions);
-  int status = -1;
-  return error == 0 && waitpid(child, &status, 0) == child && status == 0;
-}
-
 TEST_P(DeviceTest, AnImportInAnotherProcessSharesTheBlock) {
-  if (const char* text = std::getenv(kHandleVariable)) {
-    MemoryHandle handle;
-    std::string bytes;
-    ASSERT_TRUE(absl::Base64Unescape(text, &bytes));
-    ASSERT_EQ(bytes.size(), sizeof(handle.description));
-    std::memcpy(static_cast<void*>(&handle.description), bytes.data(), bytes.size());
-    handle.fd = UniqueFd(fcntl(kInheritedFd, F_DUPFD_CLOEXEC, 0));
+  if (std::vector<MemoryHandle> handles = InheritedHandles(); !handles.empty()) {
+    MemoryHandle& handle = handles.front();
     ASSERT_OK_AND_ASSIGN(const auto peer, Open(Importers().back()));
     ASSERT_OK_AND_ASSIGN(const auto imported, peer->Import(handle));
     EXPECT_OK(peer->Import(handle));  // As a second rank of this process would.
@@ -215,7 +107,7 @@ TEST_P(DeviceTest, AnImportInAnotherProcessSharesTheBlock) {
     ASSERT_OK(device_->Write(own->data(), Pattern(1)));
     ASSERT_OK_AND_ASSIGN(const MemoryHandle handle, own->Export());
     EXPECT_TRUE(handle.fd.valid());
-    ASSERT_TRUE(RunAsImporter(handle));
+    ASSERT_TRUE(RunAsImporter({&handle, 1}));
     EXPECT_TRUE(Holds(*device_, *own, Pattern(2)));
     EXPECT_TRUE(own->Retire());
   }
@@ -262,6 +154,39 @@ TEST_P(DeviceTest, ThreadsShareADeviceAndLeaveNoDescriptor) {
   EXPECT_LE(OpenDescriptors(), before);
 }
 
+TEST_P(DeviceTest, AReleasedBlockComesBackZeroedAtItsAddress) {
+  for (const MemoryKind kind : kinds_) {
+    SCOPED_TRACE(Name(kind));
+    ASSERT_OK_AND_ASSIGN(const auto own, device_->Allocate(kBytes, kind));
+    EXPECT_THAT(own->Restore(nullptr), IsError(StatusCode::kFailedPrecondition, "released"));
+    ASSERT_EQ(own->releasable(), driver_ == nullptr || kind == MemoryKind::kVirtual);
+    if (!own->releasable()) continue;
+    ASSERT_OK_AND_ASSIGN(MemoryHandle handle, own->Export());
+    ASSERT_OK_AND_ASSIGN(const auto imported, device_->Import(handle));
+    const std::array addresses = {own->data(), imported->data()};
+    for (int round = 1; round < 3; ++round) {
+      ASSERT_OK(device_->Write(own->data(), Pattern(round)));
+      EXPECT_TRUE(Holds(*device_, *imported, Pattern(round)));
+      std::thread([&] { own->Release(); }).join();
+      EXPECT_TRUE(Holds(*device_, *imported, Pattern(round)));
+      imported->Release();
+      EXPECT_THAT(own->Export(), IsError(StatusCode::kFailedPrecondition, "released"));
+      EXPECT_THAT(own->Restore(&handle), IsError(StatusCode::kInvalidArgument, "handle"));
+      ASSERT_OK(own->Restore(nullptr));
+      EXPECT_TRUE(Holds(*device_, *own, Bytes(own->size_bytes())));
+
+      ASSERT_OK_AND_ASSIGN(handle, own->Export());
+      EXPECT_THAT(imported->Restore(nullptr), IsError(StatusCode::kInvalidArgument, "handle"));
+      MemoryHandle damaged = {handle.description, UniqueFd(open("/dev/null", O_RDWR | O_CLOEXEC))};
+      EXPECT_FALSE(imported->Restore(&damaged).ok());
+      damaged.description.size_bytes *= 2;
+      EXPECT_THAT(imported->Restore(&damaged), IsError(StatusCode::kInvalidArgument, "size"));
+      ASSERT_OK(imported->Restore(&handle));
+      EXPECT_EQ((std::array{own->data(), imported->data()}), addresses);
+    }
+  }
+}
+
 using GpuDeviceTest = DeviceTest;
 
 TEST_P(GpuDeviceTest, LeavesTheCurrentContextAndACaptureAlone) {
@@ -306,11 +231,19 @@ TEST_P(GpuDeviceTest, AnOwnerHandsItsHandleOn) {
   }
 }
 
-std::string ParameterName(const testing::TestParamInfo<std::string>& info) { return info.param; }
-INSTANTIATE_TEST_SUITE_P(All, DeviceTest, testing::Values("cpu", "fake_cuda", "fake_hip", "gpu"),
-                         ParameterName);
-INSTANTIATE_TEST_SUITE_P(All, GpuDeviceTest, testing::Values("fake_cuda", "fake_hip", "gpu"),
-                         ParameterName);
+TEST_P(GpuDeviceTest, OrdinaryVirtualMemoryIsSharedAsAnyOther) {
+  if (!has_virtual_memory()) GTEST_SKIP() << "this GPU has no virtual memory";
+  ASSERT_OK_AND_ASSIGN(const auto own, device_->Allocate(kBytes, MemoryKind::kOrdinaryVirtual));
+  EXPECT_EQ(own->kind(), MemoryKind::kVirtual);
+  EXPECT_TRUE(Holds(*device_, *own, Bytes(own->size_bytes())));
+  ASSERT_OK(device_->Write(own->data(), Pattern(1)));
+  ASSERT_OK_AND_ASSIGN(const MemoryHandle handle, own->Export());
+  ASSERT_OK_AND_ASSIGN(const auto imported, device_->Import(handle));
+  EXPECT_TRUE(Holds(*device_, *imported, Pattern(1)));
+}
+
+RCCL_TEST_ON_EVERY_DEVICE(DeviceTest);
+RCCL_TEST_ON_EVERY_GPU(GpuDeviceTest);
 
 TEST(LimitedGpuTest, SaysWhatItLacksAndGetsItsMemoryBack) {
   const auto driver = gpu::fake::MakeFakeDriver(
@@ -355,6 +288,17 @@ TEST(CpuDeviceTest, TouchesNoPageAndHasOnlyHostMemory) {
   ASSERT_EQ(fstat(handle.fd.get(), &file), 0);
   EXPECT_EQ(file.st_blocks, 0);
   EXPECT_THAT(device->Allocate(1, MemoryKind::kIpc), IsError(StatusCode::kUnimplemented, "host"));
+}
+
+TEST(CpuDeviceDeathTest, AReleasedBlockFaultsAndItsAddressesGoWithIt) {
+  const auto device = MakeCpuDevice();
+  ASSERT_OK_AND_ASSIGN(auto own, device->Allocate(kMiB, MemoryKind::kHost));
+  std::byte* address = own->data();
+  own->Release();
+  EXPECT_DEATH(*static_cast<volatile std::byte*>(address) = std::byte{1}, "");
+  EXPECT_EQ(msync(address, kMiB, MS_ASYNC), 0);
+  own.reset();
+  EXPECT_EQ(msync(address, kMiB, MS_ASYNC), -1);
 }
 
 TEST(MappingTest, NoFileCanRaiseASignal) {

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "base/gpu/gpu_device.h"
 #include "base/gpu/same_shape.h"
@@ -132,14 +133,16 @@ class ScriptedHipTest : public testing::Test {
  protected:
   ScriptedHipTest() {
     script = {};
-    SharedEntries s;
-    hip::Entries h;
+    SharedEntries& s = shared_;
+    hip::Entries& h = hip_;
 #define RCCL_SCRIPT(table, field, symbol, ...) \
   table.field = {#symbol, [](__VA_ARGS__) { return Step(#field); }};
 #define RCCL_SCRIPT_SHARED(field, cuda, ...) RCCL_SCRIPT(s, field, __VA_ARGS__)
 #define RCCL_SCRIPT_OWN(...) RCCL_SCRIPT(h, __VA_ARGS__)
     RCCL_SHARED_ENTRIES(RCCL_SCRIPT_SHARED)
+    RCCL_LENDING_ENTRIES(RCCL_SCRIPT_SHARED)
     RCCL_HIP_ENTRIES(RCCL_SCRIPT_OWN)
+    RCCL_HIP_WORD_ENTRIES(RCCL_SCRIPT_OWN)
     s.error_name.function = [](int, const char** out) { return Give(out, "name"); };
     s.error_text.function = [](int, const char** out) { return Give(out, "text"); };
     s.device_count.function = [](int* out) { return Give(out, 2); };
@@ -150,6 +153,7 @@ class ScriptedHipTest : public testing::Test {
     };
     s.granularity.function = [](size_t* out, auto, int) { return Give<size_t>(out, 4096); };
     s.create_physical.function = [](auto, size_t, const AllocationProperties* properties, auto) {
+      EXPECT_EQ(properties->rdma_capable, 1);
       script.argument = properties->type;
       return Step("create_physical", 1);
     };
@@ -180,6 +184,8 @@ class ScriptedHipTest : public testing::Test {
     driver_ = MakeHipDriver(s, h);
   }
 
+  SharedEntries shared_;
+  hip::Entries hip_;
   std::unique_ptr<Driver> driver_;
 };
 
@@ -188,7 +194,59 @@ TEST_F(ScriptedHipTest, DescribesADevice) {
   EXPECT_EQ(properties.architecture, "gfx942");
   EXPECT_EQ(properties.pci_bus_id, "0000:1b:00.0");
   EXPECT_EQ(properties.wave_size, hip::kAttributeWaveSize);
+  EXPECT_TRUE(properties.word_steps);
+  EXPECT_FALSE(properties.word_steps_in_graphs);
   EXPECT_EQ(driver_->StreamId(nullptr), std::nullopt);
+}
+
+TEST_F(ScriptedHipTest, DoesWithoutTheOptionalEntries) {
+  shared_.pointer_attribute.function = nullptr;
+  shared_.retain_physical.function = nullptr;
+  hip_.await_word.function = nullptr;
+  const auto driver = MakeHipDriver(shared_, hip_);
+  ASSERT_OK_AND_ASSIGN(const DeviceProperties properties, driver->Properties(0));
+  EXPECT_FALSE(properties.word_steps);
+  const auto lacks = [](const char* name) { return IsError(StatusCode::kUnimplemented, name); };
+  const WordStep step = {WordStep::kAwaitEqual, nullptr, 1};
+  EXPECT_THAT(driver->RunWordSteps({&step, 1}, nullptr), lacks("hipStreamWaitValue64"));
+  EXPECT_THAT(driver->AllocationAt(&step), lacks("hipPointerGetAttribute"));
+  EXPECT_THAT(driver->RetainPhysical(&script), lacks("hipMemRetainAllocationHandle"));
+  EXPECT_EQ(driver->AllocationId(&step), std::nullopt);
+}
+
+TEST_F(ScriptedHipTest, RunsWordStepsOneByOne) {
+  hip_.write_word.function = [](Stream, void* word, uint64_t value, unsigned) {
+    return Give(static_cast<uint64_t*>(word), value);
+  };
+  hip_.await_word.function = [](Stream, void* word, uint64_t value, unsigned how, uint64_t mask) {
+    return how == hip::kWaitUntilEqual && (*static_cast<uint64_t*>(word) & mask) == value ? 0 : 1;
+  };
+  uint64_t word = 0;
+  const WordStep steps[] = {{WordStep::kWrite, &word, UINT64_MAX},
+                            {WordStep::kAwaitEqual, &word, UINT64_MAX},
+                            {WordStep::kWrite, &word, 2}};
+  EXPECT_OK(MakeHipDriver(shared_, hip_)->RunWordSteps(steps, nullptr));
+  EXPECT_EQ(word, 2);
+  const std::vector<WordStep> many(kMaxWordSteps + 1, steps[0]);
+  EXPECT_THAT(driver_->RunWordSteps(many, nullptr), IsError(StatusCode::kInvalidArgument, "many"));
+}
+
+TEST_F(ScriptedHipTest, AnAllocationsIdHasOnlyThirtyTwoBits) {
+  shared_.pointer_attribute.function = [](void* out, int, const void*) {
+    return Give<uint32_t>(static_cast<uint32_t*>(out), 17);
+  };
+  EXPECT_EQ(MakeHipDriver(shared_, hip_)->AllocationId(&script), 17);
+  script.failing = "pointer_attribute";
+  EXPECT_EQ(driver_->AllocationId(&script), std::nullopt);
+  EXPECT_EQ(script.last_error, kSuccess);
+}
+
+TEST_F(ScriptedHipTest, OlderReleasesAreNotAskedForTheHandleAtAnAddress) {
+  EXPECT_OK(driver_->RetainPhysical(&script));
+  script.version = hip::Version(7, 2);
+  EXPECT_THAT(driver_->RetainPhysical(&script), IsError(StatusCode::kUnimplemented, "7.14"));
+  ASSERT_OK_AND_ASSIGN(const DeviceProperties properties, driver_->Properties(0));
+  EXPECT_FALSE(properties.virtual_memory);
 }
 
 TEST_F(ScriptedHipTest, AContextStandsForADevice) {
@@ -254,6 +312,12 @@ TEST_F(ScriptedHipTest, VirtualMemoryThatFailsHalfwayLeaksNothing) {
   script.failing = {};
   ASSERT_OK_AND_ASSIGN(auto memory, device->Allocate(5, MemoryKind::kVirtual));
   EXPECT_EQ(script.held, 3);
+  memory->Release();
+  for (const char* step : {"create_physical", "map", "set_access", "fill", "synchronize"}) {
+    script.failing = step;
+    EXPECT_FALSE(memory->Restore(nullptr).ok());
+    EXPECT_EQ(script.held, 1) << step;  // The addresses.
+  }
   memory.reset();
   EXPECT_EQ(script.held, 0);
 }

@@ -9,6 +9,7 @@
 #include <memory>
 #include <numeric>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -58,6 +59,9 @@ int Import(std::string_view name, std::string_view hex_handle) {
     IpcHandle handle{};
     std::memcpy(handle.data(), bytes.data(), std::min(bytes.size(), handle.size()));
     address = Must(driver.OpenIpc(handle));
+    // Openings are counted.
+    EXPECT_EQ(Must(driver.OpenIpc(handle)), address);
+    Must(driver.CloseIpc(address));
   } else {
     Physical physical = Must(driver.ImportPhysical(kImporterFd));
     address = rig.Map(physical, Must(driver.Granularity(0)));
@@ -299,6 +303,112 @@ TEST_P(DriverTest, ReservedAddressesOutliveTheirMappings) {
   }
   for (Physical half : halves) Must(driver_->ReleasePhysical(half));
   Must(driver_->FreeAddresses(address, 2 * size));
+}
+
+TEST_P(DriverTest, FindsAPlainAllocationAndNeverReusesItsId) {
+  constexpr size_t kSize = 2 << 20;
+  std::optional<uint64_t> earlier;
+  for (int round = 0; round < 2; ++round) {
+    auto* plain = static_cast<std::byte*>(Must(driver_->Allocate(kSize, Coherence::kPrivate)));
+    const Allocation found = Must(driver_->AllocationAt(plain + kSize - 1));
+    EXPECT_EQ(found.data, plain);
+    EXPECT_EQ(found.size_bytes, kSize);
+    EXPECT_EQ(found.device, 0);
+    EXPECT_FALSE(driver_->RetainPhysical(plain).ok());
+    const std::optional<uint64_t> id = driver_->AllocationId(plain);
+    EXPECT_NE(id, std::nullopt);
+    EXPECT_NE(id, std::exchange(earlier, id));
+    std::thread([&] { EXPECT_EQ(driver_->AllocationId(plain + 1), id); }).join();
+    Must(driver_->Free(plain));
+    EXPECT_EQ(driver_->AllocationId(plain), std::nullopt);
+  }
+  EXPECT_EQ(driver_->AllocationId(&earlier), std::nullopt);
+  EXPECT_FALSE(driver_->AllocationAt(&earlier).ok());
+  EXPECT_FALSE(driver_->AllocationAt(rig_->device_words()).ok());
+}
+
+TEST_P(DriverTest, EachMappingIsAnAllocation) {
+  if (!properties_.virtual_memory) GTEST_SKIP() << "This GPU has no virtual memory.";
+  const size_t size = Must(driver_->Granularity(0));
+  auto* start = static_cast<std::byte*>(Must(driver_->ReserveAddresses(2 * size)));
+  std::set<std::optional<uint64_t>> ids = {std::nullopt};
+  for (int round = 0; round < 2; ++round) {
+    for (std::byte* half : {start, start + size}) {
+      Physical physical = Must(driver_->CreatePhysical(0, size, Coherence::kPrivate));
+      Must(driver_->Map(half, size, physical));
+      Must(driver_->AllowAccess(half, size, 0));
+      Must(driver_->ReleasePhysical(physical));
+      const Allocation found = Must(driver_->AllocationAt(half + 1));
+      EXPECT_EQ(found.data, half);
+      EXPECT_EQ(found.size_bytes, size);
+      EXPECT_TRUE(ids.insert(driver_->AllocationId(half)).second);
+    }
+    const Words across = {1, 2};
+    Must(driver_->Copy(start + size - 8, across.data(), 16, stream_));
+    EXPECT_EQ(rig_->Read(start + size - 8, 2), across);
+
+    Physical retained = Must(driver_->RetainPhysical(start + size));
+    Must(driver_->Unmap(start, size));
+    Must(driver_->Unmap(start + size, size));
+    EXPECT_FALSE(driver_->RetainPhysical(start).ok());
+    EXPECT_EQ(rig_->Read(rig_->Map(retained, size), 1), Words{2});
+    Must(driver_->ReleasePhysical(retained));
+  }
+  Must(driver_->FreeAddresses(start, 2 * size));
+}
+
+TEST_P(DriverTest, WordStepsKeepTheirPlacesInTheStream) {
+  if (!properties_.word_steps) GTEST_SKIP() << "This GPU has no stream memory operations.";
+  uint64_t* number = rig_->device_words() + Rig::kGates;
+  constexpr uint64_t kWide = uint64_t{1} << 40;
+  const WordStep steps[] = {{WordStep::kWrite, number, kWide},
+                            {WordStep::kAwaitEqual, rig_->device_words() + 1, 1},
+                            {WordStep::kWrite, number, kWide + 1}};
+  // Greater, and equal in its lower half.
+  __atomic_store_n(rig_->host_words() + 1, kWide + 1, __ATOMIC_RELEASE);
+  rig_->Append(stream_, 1, 0);
+  Must(driver_->RunWordSteps(steps, stream_));
+  rig_->Append(stream_, 2);
+  EXPECT_EQ(NumberHeldAt(0), 0U);
+  rig_->Open(0);
+  EXPECT_EQ(NumberHeldAt(kWide), kWide);
+  rig_->Open(1);
+  EXPECT_EQ(NumberAfter(stream_), (kWide + 1) * 10 + 2);
+
+  std::vector<WordStep> many(kMaxWordSteps, {WordStep::kWrite, number, 3});
+  Must(driver_->RunWordSteps(many, stream_));
+  many.push_back({WordStep::kWrite, number, 4});
+  EXPECT_EQ(driver_->RunWordSteps(many, stream_).code(), absl::StatusCode::kInvalidArgument);
+  Must(driver_->RunWordSteps({}, stream_));
+  EXPECT_EQ(NumberAfter(stream_), 3U);
+}
+
+TEST_P(DriverTest, CapturedWordStepsAndCopiesAreOneNodeEach) {
+  ASSERT_EQ(properties_.word_steps_in_graphs,
+            properties_.word_steps && driver_->backend() == Backend::kCuda);
+  if (!properties_.word_steps_in_graphs) return;
+  uint64_t* number = rig_->device_words() + Rig::kGates;
+  void* copy = rig_->Allocate(8);
+  Must(driver_->BeginCapture(stream_));
+  WordStep steps[] = {{WordStep::kWrite, number, 5},
+                      {WordStep::kAwaitEqual, rig_->device_words(), 1},
+                      {WordStep::kWrite, number, 6}};
+  Must(driver_->RunWordSteps(steps, stream_));
+  std::ranges::fill(steps, WordStep{WordStep::kWrite, number, 9});  // The graph has its own.
+  GraphNode node = LastNode();
+  Must(driver_->Copy(copy, number, 8, stream_));
+  EXPECT_NE(LastNode(), node);
+  GraphExec exec = rig_->Instantiate();
+  EXPECT_EQ(NumberHeldAt(0), 0U);
+  for (int replay = 0; replay < 2; ++replay) {
+    rig_->Shut(0);
+    __atomic_store_n(rig_->host_words() + Rig::kGates, 0, __ATOMIC_RELEASE);
+    Must(driver_->Fill(copy, 0, 8, stream_));
+    Must(driver_->LaunchGraph(exec, stream_));
+    EXPECT_EQ(NumberHeldAt(5), 5U);
+    rig_->Open(0);
+    EXPECT_EQ(rig_->Read(copy, 1), Words{6});
+  }
 }
 
 TEST_P(DriverTest, ThreadsShareMemoryAndMeetAtBarriers) {

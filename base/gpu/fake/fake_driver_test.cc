@@ -120,6 +120,19 @@ TEST(FakeDeathTest, RacesBetweenBlocksAndBetweenDevicesAreSeen) {
 }
 #endif
 
+TEST(FakeDeathTest, WordStepsFaultOutsideRegisteredHostMemory) {
+  static constexpr auto kWrite = [](Machine& m, void* word) {
+    const WordStep step = {WordStep::kWrite, static_cast<uint64_t*>(word), 1};
+    Must(m.driver->RunWordSteps({&step, 1}, m.rig.stream()));
+  };
+  constexpr const char* kMessage = "not an aligned word of registered host memory";
+  ExpectDeath(kMessage, [](Machine& m) { kWrite(m, &m); });
+  ExpectDeath(kMessage, [](Machine& m) { kWrite(m, m.Allocate(8)); });
+  ExpectDeath(kMessage, [](Machine& m) { kWrite(m, m.rig.host_words()); });
+  ExpectDeath(kMessage,
+              [](Machine& m) { kWrite(m, reinterpret_cast<char*>(m.rig.device_words()) + 4); });
+}
+
 TEST(FakeDeathTest, ImpossibleOptionsAbort) {
   EXPECT_DEATH(MakeFakeDriver({.device_count = kMaxDevices + 1}), "cannot be 65 cuda devices");
   EXPECT_DEATH(MakeFakeDriver({.device_count = 3, .visible_devices = {3}}), "show device 3 of 3");
@@ -320,6 +333,35 @@ TEST(FakeTest, SourceOfAQueuedCopyMayBeReused) {
   source = 2;
   m.rig.Open(0);
   EXPECT_EQ(m.rig.Read(memory, 1), Words{source - 1});
+}
+
+TEST(FakeTest, CountsKernelsThatAreLaunchedOrReplayed) {
+  Machine m;
+  Stream stream = m.rig.stream();
+  const WordStep step = {WordStep::kWrite, m.rig.device_words(), 1};
+  char* memory = m.Allocate(16);
+  const auto enqueue = [&] {
+    m.rig.Append(stream, 1);
+    Must(m.driver->RunWordSteps({&step, 1}, stream));
+    Must(m.driver->Copy(memory, memory + 8, 8, stream));
+  };
+  enqueue();
+  EXPECT_EQ(LaunchCount(*m.driver), 1U);
+  Must(m.driver->BeginCapture(stream));
+  enqueue();
+  enqueue();
+  GraphExec exec = m.rig.Instantiate();
+  EXPECT_EQ(LaunchCount(*m.driver), 1U);
+  Must(m.driver->LaunchGraph(exec, stream));
+  EXPECT_EQ(LaunchCount(*m.driver), 3U);
+}
+
+TEST(FakeTest, OnlyCudaCapturesWordSteps) {
+  Machine m({.backend = Backend::kHip});
+  const WordStep step = {WordStep::kWrite, m.rig.device_words(), 1};
+  Must(m.driver->BeginCapture(m.rig.stream()));
+  EXPECT_TRUE(Refused(m.driver->RunWordSteps({&step, 1}, m.rig.stream()), "capturing"));
+  m.rig.Instantiate();
 }
 
 TEST(FakeTest, FeaturesCanBeWithheld) {
