@@ -92,7 +92,8 @@ def _cc_config_impl(ctx):
         target_system_name = "x86_64-conda-linux-gnu",
         features = _FEATURES,
         tool_paths = [tool_path(name = name, path = BIN + tool) for name, tool in _TOOLS.items()],
-        cxx_builtin_include_directories = [GCC, SYSROOT, PREFIX + "/lib/clang"],
+        # The last is how precompiled headers name their sources: see cc.bzl.
+        cxx_builtin_include_directories = [GCC, SYSROOT, PREFIX + "/lib/clang", "/proc/self/cwd"],
     )
 
 cc_config = rule(implementation = _cc_config_impl, provides = [CcToolchainConfigInfo])
