@@ -118,6 +118,24 @@ absl::StatusOr<DataType> CheckDataType(int datatype, const Communicator& communi
   return communicator.DeviceType(static_cast<DataType>(datatype));
 }
 
+absl::Status CheckStream(void* stream, const Communicator& communicator) {
+  if (communicator.engine().gpu() != nullptr) {
+    if (IsStreamHandle(stream))
+      return BadArgument("stream is a host stream, but this rank runs on a GPU");
+  } else if (stream != nullptr && !IsStreamHandle(stream)) {
+    return BadArgument("stream is not NULL or a host stream, but this rank runs on the CPU");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SubmitCall(const std::shared_ptr<Communicator>& communicator, const Call& call) {
+  std::shared_ptr<HostStream> stream;
+  if (IsStreamHandle(call.stream)) {
+    ASSIGN_OR_RETURN(stream, LookupStream(call.stream));
+  }
+  return ThisGroup().Submit(communicator, call, std::move(stream));
+}
+
 absl::Status MakeCall(const Arguments& arguments, Communicator& communicator, Call& call) {
   const Collective collective = arguments.collective;
   const int ranks = communicator.size();
@@ -134,16 +152,16 @@ absl::Status MakeCall(const Arguments& arguments, Communicator& communicator, Ca
     return BadArgument(IsMessage(collective) ? "peer" : "root", " is ", call.root,
                        "; it must be from 0 to ", ranks - 1);
   }
-  if (arguments.config != nullptr) RETURN_IF_ERROR(ReadCollConfig(arguments.config, call));
-  if (communicator.engine().gpu() != nullptr) {
-    if (IsStreamHandle(call.stream)) {
-      return BadArgument("stream is a host stream, but this rank runs on a GPU");
+  const JoinRequest& request = communicator.request();
+  int policy = request.config.cta_policy;
+  if (arguments.config != nullptr) RETURN_IF_ERROR(ReadCollConfig(arguments.config, call, policy));
+  call.prefers_copy_engines =
+      (request.settings.cta_policy.value_or(policy) & NCCL_CTA_POLICY_ZERO) != 0;
+  RETURN_IF_ERROR(CheckStream(call.stream, communicator));
+  if (communicator.engine().gpu() == nullptr) {
+    if (call.launch_event != nullptr) {
+      return BadArgument("config->launchCompletionEvent is set, but this rank runs on the CPU");
     }
-  } else if (call.stream != nullptr && !IsStreamHandle(call.stream)) {
-    return BadArgument("stream is not NULL or a host stream, but this rank runs on the CPU");
-  } else if (call.launch_event != nullptr) {
-    return BadArgument("config->launchCompletionEvent is set, but this rank runs on the CPU");
-  } else {
     call.max_blocks = 0;
   }
   if (arguments.acc) RETURN_IF_ERROR(CheckNotNull(*arguments.acc, "acc"));

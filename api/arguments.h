@@ -29,7 +29,12 @@ struct Arguments {
 
 absl::StatusOr<DataType> CheckDataType(int datatype, const Communicator& communicator);
 
+absl::Status CheckStream(void* stream, const Communicator& communicator);
+
 // An error is kInvalidArgument and names the argument as the header does.
 absl::Status MakeCall(const Arguments& arguments, Communicator& communicator, Call& call);
+
+// Hands a checked call to the thread's group.
+absl::Status SubmitCall(const std::shared_ptr<Communicator>& communicator, const Call& call);
 
 }  // namespace rccl

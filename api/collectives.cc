@@ -17,11 +17,7 @@ ncclResult_t Submit(ncclComm_t comm, const rccl::Arguments& arguments) {
     ASSIGN_OR_RETURN(const auto communicator, rccl::LookupReady(comm));
     rccl::Call call;
     RETURN_IF_ERROR(rccl::MakeCall(arguments, *communicator, call));
-    std::shared_ptr<rccl::HostStream> stream;
-    if (rccl::IsStreamHandle(call.stream)) {
-      ASSIGN_OR_RETURN(stream, rccl::LookupStream(call.stream));
-    }
-    return rccl::ThisGroup().Submit(communicator, call, std::move(stream));
+    return rccl::SubmitCall(communicator, call);
   });
 }
 

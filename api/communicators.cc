@@ -1,6 +1,4 @@
-// The C functions that query and end communicators, and register buffers with them.
-
-#include <cstdint>
+// The C functions that query and end communicators.
 
 #include "api/handles.h"
 #include "api/results.h"
@@ -33,13 +31,6 @@ Result Destroy(ncclComm_t comm) { return End(comm, &Communicator::Destroy); }
 Result Finalize(ncclComm_t comm) {
   ASSIGN_OR_RETURN(const auto communicator, LookupReady(comm));
   return communicator->Finalize();
-}
-
-// A registration may be in the group that makes its communicator.
-absl::StatusOr<std::shared_ptr<Communicator>> LookupForRegistration(ncclComm_t comm) {
-  ASSIGN_OR_RETURN(auto communicator, Lookup(comm));
-  if (!ThisGroup().Makes(*communicator)) RETURN_IF_ERROR(communicator->CheckReady());
-  return communicator;
 }
 
 // The calls that a group holds count as issued.
@@ -113,33 +104,3 @@ ncclResult_t pncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {
   });
 }
 RCCL_EXPORT(ncclCommGetAsyncError);
-
-ncclResult_t pncclCommRegister(ncclComm_t comm, void* buff, size_t size, void** handle) {
-  return Serve("ncclCommRegister", [&]() -> absl::Status {
-    ASSIGN_OR_RETURN(const auto communicator, rccl::LookupForRegistration(comm));
-    RETURN_IF_ERROR(rccl::CheckNotNull(handle, "handle"));
-    *handle = nullptr;
-    if (size == 0) return absl::OkStatus();
-    RETURN_IF_ERROR(rccl::CheckNotNull(buff, "buff"));
-    if (size > rccl::kMaxBufferBytes) {
-      return rccl::BadArgument("size is ", size, ", past the limit of 2^48 bytes in a buffer");
-    }
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): nobody follows it.
-    *handle = reinterpret_cast<void*>(
-        communicator->registrations().Add({static_cast<const std::byte*>(buff), size}));
-    return absl::OkStatus();
-  });
-}
-RCCL_EXPORT(ncclCommRegister);
-
-ncclResult_t pncclCommDeregister(ncclComm_t comm, void* handle) {
-  return Serve("ncclCommDeregister", [&]() -> absl::Status {
-    ASSIGN_OR_RETURN(const auto communicator, Lookup(comm));
-    if (handle == nullptr ||
-        communicator->registrations().Remove(reinterpret_cast<uintptr_t>(handle))) {
-      return absl::OkStatus();
-    }
-    return absl::FailedPreconditionError("handle is not registered with this communicator");
-  });
-}
-RCCL_EXPORT(ncclCommDeregister);

@@ -27,15 +27,19 @@ struct Field {
 constexpr Field kBlocking = FIELD(blocking, 14, 0, 0, 1);
 constexpr Field kMinCtas = FIELD(minCTAs, 17, 0, 1, INT_MAX);
 constexpr Field kMaxCtas = FIELD(maxCTAs, 17, 0, 1, INT_MAX);
+constexpr Field kSplitShare = FIELD(splitShare, 18, 0, 0, 1);
+constexpr Field kPolicy =
+    FIELD(CTAPolicy, 27, 0, 0, NCCL_CTA_POLICY_EFFICIENCY | NCCL_CTA_POLICY_ZERO);
+constexpr Field kShrinkShare = FIELD(shrinkShare, 27, 0, 0, 1);
 constexpr Field kFields[] = {
     kBlocking,
     FIELD(cgaClusterSize, 17, 0, 0, INT_MAX),
     kMinCtas,
     kMaxCtas,
-    FIELD(splitShare, 18, 0, 0, 1),
+    kSplitShare,
     FIELD(collnetEnable, 27, 0, 0, 1),
-    FIELD(CTAPolicy, 27, 0, 0, NCCL_CTA_POLICY_EFFICIENCY | NCCL_CTA_POLICY_ZERO),
-    FIELD(shrinkShare, 27, 0, 0, 1),
+    kPolicy,
+    kShrinkShare,
     FIELD(nvlsCTAs, 27, 0, 1, INT_MAX),
     FIELD(nChannelsPerNetPeer, 28, 0, 1, INT_MAX),
     FIELD(nvlinkCentricSched, 28, 0, 0, 1),
@@ -53,13 +57,11 @@ constexpr Field kFields[] = {
 constexpr Field kCallMinCtas = FIELD(minCTAs, 1, INT_MAX);
 constexpr Field kCallMaxCtas = FIELD(maxCTAs, 1, INT_MAX);
 constexpr Field kForce = FIELD(forceAlgSelection, 0, 1);
+constexpr Field kCallPolicy =
+    FIELD(CTAPolicy, 0, NCCL_CTA_POLICY_EFFICIENCY | NCCL_CTA_POLICY_ZERO);
 constexpr Field kCallFields[] = {
-    kCallMinCtas,
-    kCallMaxCtas,
-    FIELD(nvlsCTAs, 1, INT_MAX),
-    FIELD(cgaClusterSize, 0, INT_MAX),
-    kForce,
-    FIELD(CTAPolicy, 0, NCCL_CTA_POLICY_EFFICIENCY | NCCL_CTA_POLICY_ZERO),
+    kCallMinCtas, kCallMaxCtas, FIELD(nvlsCTAs, 1, INT_MAX), FIELD(cgaClusterSize, 0, INT_MAX),
+    kForce,       kCallPolicy,
 };
 
 #undef FIELD
@@ -123,10 +125,13 @@ absl::StatusOr<CommunicatorConfig> ReadConfig(const ncclConfig_t* config) {
   RETURN_IF_ERROR(fields.Check("NCCL_CONFIG_INITIALIZER", kFields, kMinCtas, kMaxCtas));
   return CommunicatorConfig{.blocking = fields.Get(kBlocking) != 0,
                             .min_ctas = fields.Get(kMinCtas),
-                            .max_ctas = fields.Get(kMaxCtas)};
+                            .max_ctas = fields.Get(kMaxCtas),
+                            .cta_policy = fields.Get(kPolicy).value_or(0),
+                            .split_share = fields.Get(kSplitShare) == 1,
+                            .shrink_share = fields.Get(kShrinkShare) == 1};
 }
 
-absl::Status ReadCollConfig(const ncclCollConfig_t* config, Call& call) {
+absl::Status ReadCollConfig(const ncclCollConfig_t* config, Call& call, int& policy) {
   if (config == nullptr) return absl::OkStatus();
   const Versioned fields(config);
   RETURN_IF_ERROR(
@@ -138,6 +143,7 @@ absl::Status ReadCollConfig(const ncclCollConfig_t* config, Call& call) {
         "config->algSelection is set, but this library has no algorithms to select by name; "
         "set config->forceAlgSelection to 0 to let it choose");
   }
+  policy = fields.Get(kCallPolicy).value_or(policy);
   call.max_blocks = std::min<int>(fields.Get(kCallMaxCtas).value_or(0), UINT8_MAX);
   call.launch_event =
       fields.At<void*>(offsetof(ncclCollConfig_t, launchCompletionEvent), NCCL_VERSION(2, 32, 0))

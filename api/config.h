@@ -12,7 +12,7 @@ namespace rccl {
 // new fields reuse old padding.
 absl::StatusOr<CommunicatorConfig> ReadConfig(const ncclConfig_t* config);
 
-// The same, into `call`.
-absl::Status ReadCollConfig(const ncclCollConfig_t* config, Call& call);
+// The same, into `call`, and into `policy` if it has NCCL_CTA_POLICY_ flags.
+absl::Status ReadCollConfig(const ncclCollConfig_t* config, Call& call, int& policy);
 
 }  // namespace rccl

@@ -37,6 +37,16 @@ absl::StatusOr<std::shared_ptr<Communicator>> LookupReady(ncclComm_t comm) {
 
 void DropHandle(ncclComm_t comm) { Communicators::Drop(comm); }
 
+absl::StatusOr<std::shared_ptr<const Window>> LookupWindow(const Communicator& communicator,
+                                                           ncclWindow_t win, const char* name) {
+  if (communicator.made()) {
+    auto window = communicator.engine().wiring().windows->Find(reinterpret_cast<uintptr_t>(win));
+    if (window != nullptr) return window;
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat(name, win == nullptr ? " is NULL" : " is not a window of this communicator"));
+}
+
 absl::StatusOr<rcclStream_t> MakeStreamHandle(std::shared_ptr<HostStream> stream) {
   return streams.Make(std::move(stream), kStreamWords);
 }

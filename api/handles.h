@@ -1,4 +1,4 @@
-// The communicators and host streams that applications hold.
+// The communicators, windows and host streams that applications hold.
 #pragma once
 
 #include <memory>
@@ -19,6 +19,10 @@ absl::StatusOr<std::shared_ptr<Communicator>> Lookup(ncclComm_t comm);
 // The same, but one that is not ready is an error.
 absl::StatusOr<std::shared_ptr<Communicator>> LookupReady(ncclComm_t comm);
 void DropHandle(ncclComm_t comm);
+
+// `name` is the argument's.
+absl::StatusOr<std::shared_ptr<const Window>> LookupWindow(const Communicator& communicator,
+                                                           ncclWindow_t win, const char* name);
 
 absl::StatusOr<rcclStream_t> MakeStreamHandle(std::shared_ptr<HostStream> stream);
 bool IsStreamHandle(rcclStream_t stream);

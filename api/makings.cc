@@ -24,17 +24,19 @@ void Publish(ncclComm_t* place, ncclComm_t handle) {
   std::atomic_ref(*place).store(handle, std::memory_order_release);
 }
 
-absl::Status Clear(ncclComm_t* place, const char* name) {
+// A failure leaves NULL there, or `parent` if the caller keeps that in the same variable.
+absl::Status Clear(ncclComm_t* place, const char* name, ncclComm_t parent = nullptr) {
   RETURN_IF_ERROR(CheckNotNull(place, name));
-  Publish(place, nullptr);
+  if (parent == nullptr || *place != parent) Publish(place, nullptr);
   return absl::OkStatus();
 }
 
 Result MakeInto(ncclComm_t* place, Making making) {
   ASSIGN_OR_RETURN(ncclComm_t handle, MakeHandle(making.child));
+  ncclComm_t before = *place;
   Publish(place, handle);
-  making.retract = [place, handle] {
-    Publish(place, nullptr);
+  making.retract = [place, handle, before] {
+    Publish(place, before);
     DropHandle(handle);
   };
   return ThisGroup().Make(std::move(making));
@@ -98,10 +100,11 @@ Result InitAll(ncclComm_t* comms, int ndev, const int* devlist) {
 }
 
 Result Split(ncclComm_t comm, int color, int key, ncclComm_t* newcomm, const ncclConfig_t* config) {
-  RETURN_IF_ERROR(Clear(newcomm, "newcomm"));
+  RETURN_IF_ERROR(Clear(newcomm, "newcomm", comm));
   ASSIGN_OR_RETURN(const auto parent, LookupReady(comm));
   ASSIGN_OR_RETURN(const Making::Config options, ReadChildConfig(config));
   if (color == NCCL_SPLIT_NOCOLOR) {
+    Publish(newcomm, nullptr);
     return ThisGroup().Make(Making::Split(parent, options, std::nullopt, key));
   }
   return MakeInto(newcomm, Making::Split(parent, options, color, key));
@@ -109,7 +112,7 @@ Result Split(ncclComm_t comm, int color, int key, ncclComm_t* newcomm, const ncc
 
 Result Shrink(ncclComm_t comm, const int* excluded, int count, ncclComm_t* newcomm,
               const ncclConfig_t* config, int flags) {
-  RETURN_IF_ERROR(Clear(newcomm, "newcomm"));
+  RETURN_IF_ERROR(Clear(newcomm, "newcomm", comm));
   ASSIGN_OR_RETURN(const auto parent, LookupReady(comm));
   RETURN_IF_ERROR(CheckNotNull(excluded, "excludeRanksList"));
   if (count < 1) return BadArgument("excludeRanksCount is ", count, "; it must be at least 1");
@@ -138,7 +141,7 @@ Result Shrink(ncclComm_t comm, const int* excluded, int count, ncclComm_t* newco
 
 Result Grow(ncclComm_t comm, int nranks, const ncclUniqueId* id, int rank, ncclComm_t* newcomm,
             const ncclConfig_t* config) {
-  RETURN_IF_ERROR(Clear(newcomm, "newcomm"));
+  RETURN_IF_ERROR(Clear(newcomm, "newcomm", comm));
   if (comm == nullptr) {
     RETURN_IF_ERROR(CheckNotNull(id, "a newcomer's uniqueId"));
     if (rank < 1) {

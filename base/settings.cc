@@ -12,6 +12,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 
 namespace rccl {
 namespace {
@@ -116,6 +117,24 @@ bool ParseBackend(std::string_view text, std::optional<Backend>& field) {
   return field.has_value();
 }
 
+// Names or numbers, with `|` between them.
+bool ParseCtaPolicy(std::string_view text, std::optional<int>& field) {
+  constexpr std::pair<std::string_view, int64_t> kNames[] = {
+      {"DEFAULT", 0}, {"EFFICIENCY", 1}, {"ZERO", 2}};
+  constexpr std::string_view kPrefix = "NCCL_CTA_POLICY_";
+  int64_t flags = 0;
+  for (std::string_view word : absl::StrSplit(text, '|')) {
+    word = absl::StripAsciiWhitespace(word);
+    if (absl::StartsWithIgnoreCase(word, kPrefix)) word.remove_prefix(kPrefix.size());
+    std::optional<int64_t> value = FindWord(word, kNames);
+    if (!value) value = ToInteger(word);
+    if (!value || *value > 3) return false;
+    flags |= *value;
+  }
+  if (flags >= 0) field = static_cast<int>(flags);
+  return true;
+}
+
 // NCCL runs whatever the level says, so a wrong one must not stop a program here either.
 bool ParseLogLevel(std::string_view text, LogLevel& field) {
   constexpr std::pair<std::string_view, LogLevel> kLevels[] = {
@@ -156,6 +175,11 @@ constexpr auto kTable = std::to_array<Setting>({
      Into<ParseSwitch<bool>, &Settings::virtual_memory>},
     {"NCCL_P2P_DISABLE", kSwitch, "Keeps GPUs from mapping each other's memory",
      Into<ParseSwitch<bool>, &Settings::p2p_disable>},
+    {"NCCL_LOCAL_REGISTER", kSwitch, "Lets peers use the buffers of `ncclCommRegister` in place",
+     Into<ParseSwitch<bool>, &Settings::local_register>},
+    {"NCCL_CTA_POLICY", "DEFAULT, EFFICIENCY or ZERO, or their flags from 0 to 3",
+     "Overrides `CTAPolicy` in every config; ZERO prefers the copy engines",
+     Into<ParseCtaPolicy, &Settings::cta_policy>},
     {"NCCL_MIN_NCHANNELS", kCount, "The older name of NCCL_MIN_CTAS",
      Into<ParseCount, &Settings::min_ctas>},
     {"NCCL_MIN_CTAS", kCount, "Raises the default of NCCL_MAX_CTAS; small calls still use fewer",

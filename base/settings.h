@@ -24,6 +24,8 @@ struct Settings {
   std::optional<bool> blocking;                       // NCCL_COMM_BLOCKING
   bool virtual_memory = true;                         // NCCL_CUMEM_ENABLE
   bool p2p_disable = false;                           // NCCL_P2P_DISABLE
+  bool local_register = true;                         // NCCL_LOCAL_REGISTER
+  std::optional<int> cta_policy;                      // NCCL_CTA_POLICY: its flags
   std::optional<int> min_ctas;                        // NCCL_MIN_CTAS, else NCCL_MIN_NCHANNELS
   std::optional<int> max_ctas;                        // NCCL_MAX_CTAS, else NCCL_MAX_NCHANNELS
   std::optional<size_t> buffer_bytes;                 // NCCL_BUFFSIZE: staging for each peer

@@ -43,6 +43,8 @@ TEST(Settings, EachNameSetsItsOwnField) {
       {{{"NCCL_CHECK_POINTERS", "1"}}, {.check_pointers = true}},
       {{{"NCCL_CUMEM_ENABLE", "0"}}, {.virtual_memory = false}},
       {{{"NCCL_P2P_DISABLE", "1"}}, {.p2p_disable = true}},
+      {{{"NCCL_LOCAL_REGISTER", "0"}}, {.local_register = false}},
+      {{{"NCCL_CTA_POLICY", "0"}}, {.cta_policy = 0}},
       {{{"NCCL_MIN_CTAS", "0x10"}}, {.min_ctas = 16}},
       {{{"NCCL_MIN_NCHANNELS", "010"}}, {.min_ctas = 8}},
       {{{"NCCL_MAX_CTAS", "+3"}}, {.max_ctas = 3}},
@@ -79,12 +81,17 @@ TEST(Settings, ReadsValuesAsPeopleTypeThem) {
   for (const char* text : {"90", "90.0", "90s", "90 S", "1.5m", "1m30s", "90000ms"}) {
     EXPECT_EQ(Parse({{"RCCL_INIT_TIMEOUT", text}}).init_timeout, absl::Seconds(90)) << text;
   }
+  for (const char* text :
+       {"2", "zero", "NCCL_CTA_POLICY_ZERO", "nccl_cta_policy_zero", "0 | 0x2"}) {
+    EXPECT_EQ(Parse({{"NCCL_CTA_POLICY", text}}).cta_policy, 2) << text;
+  }
+  EXPECT_EQ(Parse({{"NCCL_CTA_POLICY", "Efficiency|ZERO"}}).cta_policy, 3);
   EXPECT_EQ(Parse({{"RCCL_INIT_TIMEOUT", "inf"}}).init_timeout, absl::InfiniteDuration());
 }
 
 TEST(Settings, NcclsWaysOfSayingDefaultGiveTheDefault) {
   for (const char* name : {"NCCL_CUMEM_ENABLE", "NCCL_P2P_DISABLE", "NCCL_BUFFSIZE",
-                           "NCCL_MIN_CTAS", "NCCL_MAX_NCHANNELS"}) {
+                           "NCCL_MIN_CTAS", "NCCL_MAX_NCHANNELS", "NCCL_CTA_POLICY"}) {
     for (const char* text : {"-1", "-2", "-2147483648"}) {
       EXPECT_TRUE(Parse({{name, text}}) == Settings()) << name << "=" << text;
     }
@@ -114,6 +121,7 @@ TEST(Settings, ABadValueIsNamedWithWhatWouldDo) {
   const std::pair<const char*, std::vector<const char*>> cases[] = {
       {"RCCL_DEVICE", {"gpu", "cpu,hip"}},
       {"NCCL_P2P_DISABLE", {"maybe", "1x", "1 0"}},
+      {"NCCL_CTA_POLICY", {"4", "none", "ZERO|", "ZERO,DEFAULT"}},
       {"NCCL_MAX_CTAS", {"many", "1.5", "4k", "2147483648", "99999999999999999999"}},
       {"NCCL_BUFFSIZE", {"0", "4095", "3k", "3G", "-1M", "M", "4T", "9007199254740992G"}},
       {"RCCL_INIT_TIMEOUT", {"0", "0s", "-1", "-inf", "nan", "soon"}}};

@@ -6,6 +6,7 @@
 namespace rccl {
 
 inline constexpr uint32_t kArenaHandleTag = 1;
+inline constexpr uint32_t kLendingTag = 2;
 // Of the pumps for collectives, and for sends and receives. Plus the lane.
 inline constexpr uint32_t kNetHandleTag = 256;
 inline constexpr uint32_t kMailHandleTag = 512;

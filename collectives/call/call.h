@@ -21,7 +21,11 @@ enum class Collective : uint8_t {
   // No collectives, but calls all the same. Their peer is the root.
   kSendTo,
   kReceiveFrom,
+  kPutAndSignal,  // Its output is in the peer's window. With a count of 0 it only signals.
+  kAwaitSignals,  // Its count is of signals.
 };
+
+constexpr bool IsCollective(Collective collective) { return collective < Collective::kSendTo; }
 
 constexpr bool IsMessage(Collective collective) {
   return collective == Collective::kSendTo || collective == Collective::kReceiveFrom;
@@ -54,12 +58,12 @@ constexpr bool ToRoot(Collective collective) {
 
 // The C function's name.
 constexpr const char* Name(Collective collective) {
-  constexpr const char* kNames[] = {"ncclAllReduce", "ncclReduce",    "ncclReduceScatter",
-                                    "ncclBroadcast", "ncclAllGather", "ncclAlltoAll",
-                                    "ncclAlltoAllv", "ncclGather",    "ncclScatter",
-                                    "ncclSend",      "ncclRecv"};
-  return collective <= Collective::kReceiveFrom ? kNames[static_cast<int>(collective)]
-                                                : "unknown call";
+  constexpr const char* kNames[] = {
+      "ncclAllReduce", "ncclReduce",    "ncclReduceScatter", "ncclBroadcast", "ncclAllGather",
+      "ncclAlltoAll",  "ncclAlltoAllv", "ncclGather",        "ncclScatter",   "ncclSend",
+      "ncclRecv",      "ncclPutSignal", "ncclWaitSignal"};
+  return collective <= Collective::kAwaitSignals ? kNames[static_cast<int>(collective)]
+                                                 : "unknown call";
 }
 
 // The first five have ncclRedOp_t's values.
@@ -96,11 +100,12 @@ struct Call {
   const std::byte* bias = nullptr;  // If not null, an all-reduce's result is combined with it.
   uint8_t max_blocks = 0;           // Of its kernel, if not 0. The same on all ranks.
   void* launch_event = nullptr;     // If not null, recorded on the stream before its kernel.
+  bool prefers_copy_engines = false;
 
   constexpr uint64_t size_bytes() const { return count * SizeBytes(type); }
   // An empty collective does nothing and has no sequence number.
   constexpr bool empty() const {
-    return count == 0 && collective != Collective::kAllToAllV && !IsMessage(collective);
+    return count == 0 && collective != Collective::kAllToAllV && IsCollective(collective);
   }
 };
 

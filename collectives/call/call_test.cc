@@ -123,6 +123,7 @@ class ListeningTeam final : public Team {
                                                std::string_view, const WaitLimit&) override {
     return Absent();
   }
+  void Listen(uint32_t, Listener) override {}
   void Withdraw() override { withdrawn = true; }
   void Observe(TeamObserver*) override {}
   void Announce(const absl::Status& cause) override {

@@ -15,9 +15,14 @@ const char* Name(ReduceOp op) {
   return op <= ReduceOp::kPreMulSum ? kNames[static_cast<int>(op)] : "unknown operator";
 }
 
+std::string NameCollective(uint64_t sequence) {
+  return sequence == 0 ? "a collective" : absl::StrCat("collective number ", sequence);
+}
+
 }  // namespace
 
 std::string Describe(const Signature& signature) {
+  if (signature == Signature::OfWait()) return Name(signature.collective());
   std::string text = absl::StrCat(Name(signature.collective()), " of ");
   if (Reduces(signature.collective())) {
     absl::StrAppend(&text, signature.size_bytes / SizeBytes(signature.type()), " ",
@@ -28,6 +33,7 @@ std::string Describe(const Signature& signature) {
   }
   if (HasRoot(signature.collective())) absl::StrAppend(&text, ", root ", signature.root());
   if (signature.max_blocks() != 0) absl::StrAppend(&text, ", maxCTAs ", signature.max_blocks());
+  if ((signature.kind & Signature::kOnCopyEngines) != 0) text += ", on copy engines";
   return text;
 }
 
@@ -54,17 +60,20 @@ absl::Status Health::FailMismatch(uint64_t sequence, const Signature& own, int p
                      Describe(theirs), " to rank ", team_.rank())));
   }
   const bool by_pair = own.collective() == Collective::kAllToAllV && own.kind == theirs.kind;
+  const bool on_engines = ((own.kind | theirs.kind) & Signature::kOnCopyEngines) != 0;
   return Fail(absl::FailedPreconditionError(absl::StrCat(
-      "ranks disagree about collective number ", sequence, ": ", team_.Describe(team_.rank()),
+      "ranks disagree about ", NameCollective(sequence), ": ", team_.Describe(team_.rank()),
       " called ", Describe(own), by_pair ? absl::StrCat(" from rank ", peer) : "", ", but ",
       team_.Describe(peer), " called ", Describe(theirs),
-      by_pair ? absl::StrCat(" to rank ", team_.rank()) : "")));
+      by_pair ? absl::StrCat(" to rank ", team_.rank()) : "",
+      on_engines ? "; under NCCL_CTA_POLICY_ZERO all ranks must use the same symmetric window, at "
+                   "the same offset"
+                 : "")));
 }
 
 absl::Status Health::FailDeparted(uint64_t sequence, const Signature& own, int peer) {
   const std::string call = absl::StrCat(
-      " in ", IsMessage(own.collective()) ? "" : absl::StrCat("collective number ", sequence, ", "),
-      Describe(own));
+      " in ", sequence == 0 ? "" : absl::StrCat(NameCollective(sequence), ", "), Describe(own));
   if (HasWithdrawn(peer)) return FailWithdrawn(team_.Describe(peer), call);
   return Fail(absl::UnavailableError(
       absl::StrCat(team_.Describe(peer), " has died or left the communicator, and ",

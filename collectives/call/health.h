@@ -41,8 +41,8 @@ class Health : public TeamObserver {
   void HoldStreamsAgain() { --releases_; }
 
   // Each of these returns the communicator's first failure, which may be an earlier one.
-  // `sequence` counts the communicator's non-empty collectives from 1. Fail takes kCancelled
-  // for the name of a peer that has withdrawn.
+  // `sequence` counts the communicator's non-empty collectives from 1, and is 0 for any other call
+  // and on copy engines. Fail takes kCancelled for the name of a peer that has withdrawn.
   absl::Status Fail(const absl::Status& cause);
   absl::Status FailMismatch(uint64_t sequence, const Signature& own, int peer,
                             const Signature& theirs);

@@ -10,6 +10,8 @@ namespace rccl {
 // Two words of at most 56 bits, so that each fits in one whole store beside an 8-bit tag. The
 // sequence number is implied: a rank compares its n-th signature with each peer's n-th.
 struct Signature {
+  static constexpr uint64_t kOnCopyEngines = uint64_t{1} << 52;  // A bit of `kind`.
+
   uint64_t size_bytes = 0;  // In an all-to-all-v, of the one pair and direction.
   uint64_t kind = 0;
 
@@ -27,6 +29,10 @@ struct Signature {
             static_cast<uint64_t>(sends ? Collective::kSendTo : Collective::kReceiveFrom)};
   }
 
+  static constexpr Signature OfWait() {
+    return {0, static_cast<uint64_t>(Collective::kAwaitSignals)};
+  }
+
   // A peer's words may hold any number, which the enums can carry and their names allow for.
   // NOLINTBEGIN(clang-analyzer-optin.core.EnumCastOutOfRange)
   constexpr Collective collective() const { return static_cast<Collective>(kind & 15); }
@@ -34,7 +40,7 @@ struct Signature {
   constexpr ReduceOp op() const { return static_cast<ReduceOp>(kind >> 8 & 15); }
   // NOLINTEND(clang-analyzer-optin.core.EnumCastOutOfRange)
   constexpr uint64_t root() const { return kind >> 12 & UINT32_MAX; }
-  constexpr uint64_t max_blocks() const { return kind >> 44; }
+  constexpr uint64_t max_blocks() const { return kind >> 44 & UINT8_MAX; }
 
   friend constexpr bool operator==(const Signature&, const Signature&) = default;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/time/clock.h"
 #include "base/gpu/scopes.h"
 #include "base/polling.h"
 #include "base/status.h"
@@ -39,6 +40,9 @@ absl::Status Communicator::Settle(absl::StatusOr<std::unique_ptr<Engine>> engine
     engine_ = *std::move(engine);
     fnuz_ =
         engine_->gpu() != nullptr && engine_->gpu()->device().properties().architecture == "gfx942";
+    for (const auto& [handle, buffer] : std::exchange(early_buffers_, {})) {
+      engine_->wiring().registry->Add(handle, buffer, request_.settings.local_register);
+    }
     made_.store(true, std::memory_order_release);
   }
   settled_ = true;
@@ -50,6 +54,66 @@ absl::Status Communicator::CheckReady() {
   if (blocking() || !MakesChildren()) return absl::OkStatus();
   return absl::InvalidArgumentError(
       "comm is still making another communicator; poll ncclCommGetAsyncError until it is done");
+}
+
+absl::Status Communicator::AwaitReady() {
+  PollUntil([&] { return settled_ && !MakesChildren(); }, absl::InfiniteDuration());
+  return CheckReady();
+}
+
+uintptr_t Communicator::Register(std::span<const std::byte> buffer) {
+  const uintptr_t handle = Registry::NewHandle();
+  if (const absl::MutexLock lock(&mutex_); !made_) {
+    early_buffers_[handle] = buffer;
+    return handle;
+  }
+  Registry& registry = *engine_->wiring().registry;
+  registry.AwaitBriefly(
+      registry.Add(handle, buffer, request_.settings.local_register && CheckAlive().ok()));
+  return handle;
+}
+
+bool Communicator::Deregister(uintptr_t handle) {
+  if (const absl::MutexLock lock(&mutex_); !made_) return early_buffers_.erase(handle) != 0;
+  const Wiring& wiring = engine_->wiring();
+  return wiring.windows->Find(handle) == nullptr && wiring.registry->Remove(handle);
+}
+
+absl::Status Communicator::Together(absl::FunctionRef<absl::Status(const WaitLimit&)> step) {
+  const absl::MutexLock lock(&together_);
+  RETURN_IF_ERROR(CheckAlive());
+  Health& health = engine_->health();
+  const absl::Status status =
+      step({absl::Now() + request_.settings.init_timeout, &health.failure()});
+  // The ranks are out of step now.
+  return status.ok() ? status : health.Fail(status);
+}
+
+absl::StatusOr<uintptr_t> Communicator::OpenWindow(std::span<std::byte> buffer, bool symmetric) {
+  uintptr_t handle = 0;
+  RETURN_IF_ERROR(Together([&](const WaitLimit& limit) -> absl::Status {
+    Team& team = engine_->team();
+    Windows& windows = *engine_->wiring().windows;
+    ASSIGN_OR_RETURN(handle, windows.Open(team, engine_->health(), buffer, symmetric, limit));
+    const std::shared_ptr<const Window> window = windows.Find(handle);
+    if (engine_->gpu() == nullptr || !window->symmetric || !window->shared) return absl::OkStatus();
+    return engine_->gpu()->ConnectCopyEngines(team, engine_->ledger(), limit);
+  }));
+  return handle;
+}
+
+absl::Status Communicator::Suspend() {
+  absl::Status refusal;
+  RETURN_IF_ERROR(Together(
+      [&](const WaitLimit& limit) { return suspension_.Suspend(*engine_, limit, refusal); }));
+  return refusal;
+}
+
+absl::Status Communicator::Resume() {
+  absl::Status refusal;
+  RETURN_IF_ERROR(Together(
+      [&](const WaitLimit& limit) { return suspension_.Resume(*engine_, limit, refusal); }));
+  return refusal;
 }
 
 absl::Status Communicator::WhyNotMade() const {
@@ -172,6 +236,12 @@ bool Communicator::MayAccess(const void* address) const {
 }
 
 absl::Status Communicator::CheckUsable() const {
+  RETURN_IF_ERROR(CheckAlive());
+  if (!suspension_.refuses_calls()) return absl::OkStatus();
+  return absl::FailedPreconditionError("the communicator is suspended; call ncclCommResume first");
+}
+
+absl::Status Communicator::CheckAlive() const {
   if (stopped_) return Revoked();
   if (finalized_) return absl::FailedPreconditionError("the communicator has been finalized");
   return engine_->health().failure().cause();

@@ -3,17 +3,20 @@
 
 #include <atomic>
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "base/turns.h"
 #include "collectives/communicator/engine.h"
 #include "collectives/communicator/join_request.h"
 #include "collectives/communicator/operators.h"
-#include "collectives/communicator/registrations.h"
+#include "collectives/communicator/suspension.h"
 
 namespace rccl {
 
@@ -28,15 +31,21 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   const JoinRequest& request() const { return request_; }
   int device() const { return request_.device; }
   bool blocking() const { return request_.settings.blocking.value_or(request_.config.blocking); }
-  Registrations& registrations() { return registrations_; }
+  // At any time, as Registry's. A window's handle is unknown here.
+  uintptr_t Register(std::span<const std::byte> buffer);
+  bool Deregister(uintptr_t handle);
 
   // Ends the waits of its making.
   const Cancellation& cancellation() const { return cancellation_; }
   // Once. The engine is null for a rank that took part in a split and has no colour. Returns
   // the making's outcome.
   absl::Status Settle(absl::StatusOr<std::unique_ptr<Engine>> engine);
+  bool made() const { return made_; }
   // OK once it has an engine, unless it is non-blocking and a child of it is being made.
   absl::Status CheckReady();
+
+  // The same, once its own making and its children's are over.
+  absl::Status AwaitReady();
 
   // At any time. The first failure, if any, since the last revoke.
   absl::StatusOr<Completion> State();
@@ -66,6 +75,12 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   // What a revoke does to the work and the makings.
   void StopWork();
 
+  // These three are collective, and wait for the other ranks even if it is non-blocking.
+  absl::StatusOr<uintptr_t> OpenWindow(std::span<std::byte> buffer, bool symmetric);
+  absl::Status Suspend();
+  absl::Status Resume();
+  bool suspended() const { return suspension_.suspended(); }
+
   // Children are made one after the other, in the order of their tickets. Until `child` is settled
   // this communicator is in progress too.
   uint64_t Adopt(const std::shared_ptr<Communicator>& child);
@@ -73,6 +88,9 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
 
  private:
   absl::Status WhyNotMade() const;
+  absl::Status CheckAlive() const;
+  // Runs a collective `step` over the control plane. Its error becomes the communicator's failure.
+  absl::Status Together(absl::FunctionRef<absl::Status(const WaitLimit&)> step);
   // Returns the engine, if there is one or will ever be.
   Engine* CancelMakings(const absl::Status& cause);
   // Briefly, so that they leave no driver call behind that would wait for the next kernel.
@@ -82,11 +100,14 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   const JoinRequest request_;
   Cancellation cancellation_;
   Operators operators_;
-  Registrations registrations_;
+  Suspension suspension_;
+  absl::Mutex together_;
   Turns lineage_;
 
   mutable absl::Mutex mutex_;
   absl::Status unmade_ ABSL_GUARDED_BY(mutex_);  // Why its making failed.
+  std::map<uintptr_t, std::span<const std::byte>> early_buffers_
+      ABSL_GUARDED_BY(mutex_);  // Registered before it had an engine.
   std::vector<std::weak_ptr<Communicator>> children_ ABSL_GUARDED_BY(mutex_);
   std::unique_ptr<Engine> engine_;  // With the next, set once, before `made_`.
   bool fnuz_ = false;

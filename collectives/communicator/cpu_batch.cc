@@ -51,26 +51,38 @@ class Runner {
         stalled_since_ = absl::InfiniteFuture();
       } else {
         stalled_since_ = std::min(stalled_since_, absl::Now());
-        if (absl::Now() - stalled_since_ > engine.orphan_patience()) return engine.GiveUp();
+        if (absl::Now() - stalled_since_ > engine.orphan_patience()) engine.GiveUp().IgnoreError();
       }
       if (progress != kDone) return progress;
     }
-    const size_t next = started_++;
-    if (next == share_.collectives.size() + (share_.bundle.empty() ? 0 : 1)) return kDone;
+    if (!HasMore()) return kDone;
     RETURN_IF_ERROR(engine.health().failure().cause());
-    if (next < share_.collectives.size()) {
-      RETURN_IF_ERROR(engine.cpu()->Start(share_.collectives[next]));
+    CpuExecutor& cpu = *engine.cpu();
+    if (started_ < share_.collectives.size()) {
+      RETURN_IF_ERROR(cpu.Start(share_.collectives[started_++]));
+    } else if (std::exchange(has_signals_, false)) {
+      cpu.Start(share_.signals, kSend);
+    } else if (std::exchange(has_bundle_, false)) {
+      cpu.Start(share_.bundle);
     } else {
-      engine.cpu()->Start(share_.bundle);
+      has_waits_ = false;
+      cpu.Start(share_.signals, kReceive);
     }
     return kMoved;
+  }
+
+  bool HasMore() const {
+    return started_ < share_.collectives.size() || has_signals_ || has_bundle_ || has_waits_;
   }
 
   Share share_;
   bool on_stream_;
   uint64_t ticket_;
   Engine::Claim claim_;
-  size_t started_ = 0;
+  size_t started_ = 0;  // Of the collectives. The next three are still to start.
+  bool has_signals_ = share_.signals.Has(kSend);
+  bool has_bundle_ = !share_.bundle.empty();
+  bool has_waits_ = share_.signals.Has(kReceive);
   absl::Time stalled_since_ = absl::InfiniteFuture();
 };
 

@@ -81,10 +81,13 @@ absl::Status Engine::Connect(const JoinRequest& request,
   ASSIGN_OR_RETURN(Agreement agreement,
                    Agreement::Reach(cards, [&](int rank) { return team_->Describe(rank); }));
 
-  const std::shared_ptr<Ledger> ledger = Ledger::Create(
-      kernels ? std::shared_ptr<Device>(kernels->device) : MakeCpuDevice(), runtime_->reaper());
+  ledger_ = request.ledger.lock();
+  if (ledger_ == nullptr) {
+    ledger_ = std::make_shared<SharedLedger>(Ledger::Create(
+        kernels ? std::shared_ptr<Device>(kernels->device) : MakeCpuDevice(), runtime_->reaper()));
+  }
   ASSIGN_OR_RETURN(std::unique_ptr<Wiring> wiring,
-                   Wiring::Connect(*team_, *health_, *ledger, std::move(agreement.placement),
+                   Wiring::Connect(*team_, *health_, ledger(), std::move(agreement.placement),
                                    {.budget = agreement.budget,
                                     .kinds = agreement.kinds,
                                     .interfaces = request.settings.socket_ifname},
@@ -92,27 +95,51 @@ absl::Status Engine::Connect(const JoinRequest& request,
   if (kernels == nullptr) {
     cpu_ = std::make_unique<CpuExecutor>(std::move(wiring), *health_);
   } else {
-    ASSIGN_OR_RETURN(gpu_, GpuExecutor::Create(std::move(kernels), *ledger, std::move(wiring)));
+    ASSIGN_OR_RETURN(gpu_, GpuExecutor::Create(std::move(kernels), ledger(), std::move(wiring)));
     ASSIGN_OR_RETURN(polling_, runtime_->progress().Add([this] { return PollGpu(); }));
   }
+  this->wiring().registry->Attach([this] {
+    // In this order: work that was given up ends only after a failure.
+    const bool idle = Idle().value_or(true);
+    if (health_->failure().cancelled()) return Registry::Work::kFailed;
+    return idle ? Registry::Work::kDone : Registry::Work::kRunning;
+  });
   // No rank launches a kernel while another may still make a driver call that would wait for it.
   return team_->AllGather("", limit).status();
 }
 
 Engine::~Engine() {
   polling_.reset();
-  if (gpu_ != nullptr) gpu_->monitor().StopKernels();
+  if (gpu_ != nullptr) gpu_->Stop();
+  if (gpu_ != nullptr || cpu_ != nullptr) {
+    wiring().registry->Detach();
+    LogTally();
+  }
   team_.reset();
   if (gpu_ != nullptr) {
     for (const std::unique_ptr<NetPump>& pump : gpu_->wiring().pumps) pump->HangUp();
-    runtime_->reaper().FreeWhen([gpu = std::move(gpu_)] { return true; }, patience_);
+    // Calls on copy engines need releasing as their streams get to them.
+    auto stop = [gpu = std::move(gpu_)] {
+      gpu->Stop();
+      return true;
+    };
+    runtime_->reaper().FreeWhen(std::move(stop), patience_);
   }
   runtime_->ForgetServedIds();
 }
 
+void Engine::LogTally() const {
+  if (!LogEnabled(LogLevel::kInfo)) return;
+  const Tally tally = gpu_ != nullptr ? gpu_->tally() : cpu_->tally();
+  Log(LogLevel::kInfo, absl::StrCat("communicator ", absl::Hex(team_->id()), ": rank ",
+                                    team_->rank(), " ran ", tally.direct_calls, " collectives and ",
+                                    tally.direct_receives, " receives in place, and ",
+                                    tally.copy_engine_calls, " collectives on copy engines"));
+}
+
 absl::Duration Engine::PollGpu() {
   if (orphaned_) WatchOrphan();
-  gpu_->monitor().Poll(*health_);
+  gpu_->Poll(*health_);
   if (gpu_->wiring().pumps.empty() || health_->failure().cancelled()) return kMonitorInterval;
   const absl::StatusOr<NetPump::Activity> activity = gpu_->wiring().Pump();
   if (!activity.ok()) {
@@ -156,7 +183,7 @@ absl::StatusOr<Engine::Claim> Engine::ClaimCpu() {
 }
 
 absl::Status Engine::Failure() {
-  if (gpu_ != nullptr) gpu_->monitor().Poll(*health_);
+  if (gpu_ != nullptr) gpu_->Poll(*health_);
   return health_->failure().cause();
 }
 
@@ -168,7 +195,7 @@ absl::StatusOr<bool> Engine::Idle() const {
 void Engine::Abort() {
   health_->Abort();
   // The destructor waits for kernels.
-  if (gpu_ != nullptr) return gpu_->monitor().StopKernels();
+  if (gpu_ != nullptr) return gpu_->Stop();
   // Work that is behind another communicator's on its stream keeps this rank from leaving.
   if (!PollUntil([&] { return *Idle(); }, kTeardownPatience)) team_->Withdraw();
 }
@@ -176,7 +203,11 @@ void Engine::Abort() {
 void Engine::Revoke() {
   health_->Revoke();
   Abort();
-  if (gpu_ != nullptr) PollUntil([&] { return Idle().value_or(true); }, kTeardownPatience);
+  const auto ended = [&] {
+    gpu_->Stop();
+    return Idle().value_or(true);
+  };
+  if (gpu_ != nullptr) PollUntil(ended, kTeardownPatience);
 }
 
 void Engine::Orphan() {

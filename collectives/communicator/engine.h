@@ -20,6 +20,12 @@ namespace rccl {
 // stuck kernel of anybody's may hold up. No function takes more than two.
 inline constexpr absl::Duration kTeardownPatience = absl::Milliseconds(400);
 
+// Engines alone own this, so its use count tells whether a ledger is shared. Blocks that wait to be
+// freed own the ledger itself.
+struct SharedLedger {
+  std::shared_ptr<Ledger> ledger;
+};
+
 // Thread-safe, except that calls on a CPU rank need its Claim. Destroying it needs no peer and
 // returns promptly: unfinished kernels are stopped, and their memory is freed in the background.
 class Engine {
@@ -40,6 +46,10 @@ class Engine {
   CpuExecutor* cpu() const { return cpu_.get(); }
   GpuExecutor* gpu() const { return gpu_.get(); }
   const Wiring& wiring() const { return gpu_ != nullptr ? gpu_->wiring() : cpu_->wiring(); }
+  Arena& arena() const { return gpu_ != nullptr ? gpu_->arena() : cpu_->arena(); }
+  Ledger& ledger() const { return *ledger_->ledger; }
+  bool shares_ledger() const { return ledger_.use_count() > 1; }
+  const std::shared_ptr<SharedLedger>& ledger_for_child() const { return ledger_; }
 
   struct Releaser {
     void operator()(std::atomic_flag* flag) const { flag->clear(std::memory_order_release); }
@@ -78,11 +88,13 @@ class Engine {
                        const WaitLimit& limit);
   absl::Duration PollGpu();
   void WatchOrphan();
+  void LogTally() const;
 
   const std::shared_ptr<Runtime> runtime_;
   const absl::Duration orphan_patience_;
   std::unique_ptr<Health> health_;
   std::unique_ptr<Team> team_;
+  std::shared_ptr<SharedLedger> ledger_;
   std::unique_ptr<CpuExecutor> cpu_;
   std::unique_ptr<GpuExecutor> gpu_;
   std::atomic_flag cpu_claimed_;

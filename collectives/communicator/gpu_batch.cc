@@ -52,6 +52,14 @@ absl::Status LaunchCollectives(std::span<const Share> ranks) {
   }
 }
 
+absl::Status LaunchSignals(std::span<const Share> ranks, Direction direction) {
+  for (const Share& share : ranks) {
+    if (!share.signals.Has(direction)) continue;
+    RETURN_IF_ERROR(ExecutorOf(share).Launch(share.signals, direction, StreamOf(share)));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status LaunchCommunicator(std::span<const Share> ranks) {
   for (const Share& share : ranks) {
     for (size_t i = 1; i < share.streams.size(); ++i) {
@@ -59,11 +67,13 @@ absl::Status LaunchCommunicator(std::span<const Share> ranks) {
     }
   }
   RETURN_IF_ERROR(LaunchCollectives(ranks));
+  RETURN_IF_ERROR(LaunchSignals(ranks, kSend));
   for (const Share& share : ranks) {
     if (!share.bundle.empty()) {
       RETURN_IF_ERROR(ExecutorOf(share).Launch(share.bundle, StreamOf(share)));
     }
   }
+  RETURN_IF_ERROR(LaunchSignals(ranks, kReceive));
   for (const Share& share : ranks) {
     for (size_t i = 1; i < share.streams.size(); ++i) {
       RETURN_IF_ERROR(ExecutorOf(share).Chain(StreamOf(share), StreamOf(share, i)));

@@ -18,7 +18,7 @@ absl::Status Group::Submit(const std::shared_ptr<Communicator>& communicator, co
   if (depth_ > 0) return Add(communicator, call, std::move(stream));
 
   // A lone collective needs no batch, and so allocates nothing.
-  if (Engine& engine = communicator->engine(); !IsMessage(call.collective)) {
+  if (Engine& engine = communicator->engine(); IsCollective(call.collective)) {
     if (engine.gpu() != nullptr) {
       return engine.gpu()->Launch(call, static_cast<gpu::Stream>(call.stream));
     }
@@ -61,13 +61,19 @@ absl::StatusOr<Completion> Group::Make(Making making) {
   return ended;
 }
 
+absl::StatusOr<Completion> Group::Attend(Errand errand) {
+  Start();
+  errands_.push_back(std::move(errand));
+  return End();
+}
+
 bool Group::Makes(const Communicator& communicator) const {
   return std::ranges::any_of(
       makings_, [&](const Making& making) { return making.child.get() == &communicator; });
 }
 
 absl::StatusOr<Completion> Group::AfterCalls(Action action) {
-  if (!shares_.empty()) {
+  if (!shares_.empty() || !errands_.empty()) {
     after_calls_.push_back(std::move(action));
     return Completion::kDone;
   }
@@ -103,6 +109,9 @@ absl::StatusOr<Completion> Group::End() {
   }
   shares_.clear();
   host_streams_.clear();
+  if (std::vector<Errand> errands = std::exchange(errands_, {}); status.ok() && !errands.empty()) {
+    status = RunErrands(std::move(errands));
+  }
   for (Action& action : std::exchange(after_calls_, {})) note(std::move(action)());
   RETURN_IF_ERROR(status);
   return in_progress ? Completion::kInProgress : Completion::kDone;

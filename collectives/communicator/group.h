@@ -8,6 +8,7 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
 #include "collectives/communicator/communicator.h"
+#include "collectives/communicator/errands.h"
 #include "collectives/communicator/making.h"
 #include "collectives/communicator/share.h"
 #include "collectives/cpu/host_stream.h"
@@ -31,8 +32,10 @@ class Group {
   absl::Status Submit(const std::shared_ptr<Communicator>& communicator, const Call& call,
                       std::shared_ptr<HostStream> stream);
   absl::StatusOr<Completion> Make(Making making);
+  // In a group it runs after the calls and the makings.
+  absl::StatusOr<Completion> Attend(Errand errand);
   // Runs `action` at the outermost End, after the calls, even if the group drops them. If it holds
-  // no call that is at once, but what is in progress is reported only at the End.
+  // no call or errand that is at once, but what is in progress is reported only at the End.
   absl::StatusOr<Completion> AfterCalls(Action action);
 
   bool has_makings() const { return !makings_.empty(); }
@@ -51,6 +54,7 @@ class Group {
   std::vector<Share> shares_;
   std::vector<std::shared_ptr<HostStream>> host_streams_;
   std::vector<Making> makings_;
+  std::vector<Errand> errands_;
   std::vector<Action> after_calls_;
 };
 

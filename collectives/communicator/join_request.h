@@ -1,6 +1,7 @@
 // Everything that decides what kind of communicator a rank makes, but for who is in it.
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include "absl/status/statusor.h"
@@ -15,7 +16,13 @@ struct CommunicatorConfig {
   bool blocking = true;
   std::optional<int> min_ctas;
   std::optional<int> max_ctas;
+  int cta_policy = 0;  // NCCL_CTA_POLICY_ flags.
+  // Whether children of that kind keep their memory in this one's ledger.
+  bool split_share = false;
+  bool shrink_share = false;
 };
+
+struct SharedLedger;
 
 struct JoinRequest {
   // Reads the settings, and binds `device`, or else the calling thread's current one.
@@ -25,6 +32,7 @@ struct JoinRequest {
   gpu::Driver* driver = nullptr;  // Null for the CPU.
   int device = 0;
   CommunicatorConfig config;
+  std::weak_ptr<SharedLedger> ledger;  // The parent's, if it shares that.
 };
 
 // Reads the settings and sets the log up by them.

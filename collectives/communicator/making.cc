@@ -32,9 +32,10 @@ struct Wish {
 using Background = AwaitedAtExit<Making>;
 constexpr absl::Duration kExitPatience = absl::Seconds(1);
 
-Making ChildOf(const Making::Parent& parent, const Making::Config& config,
+Making ChildOf(const Making::Parent& parent, const Making::Config& config, bool shares,
                decltype(Making::make) make) {
   JoinRequest request = parent->request();
+  request.ledger = shares ? parent->engine().ledger_for_child() : nullptr;
   request.config = config.value_or(request.config);
   return {.child = std::make_shared<Communicator>(std::move(request)),
           .parent = parent,
@@ -141,7 +142,7 @@ Making Making::Split(const Parent& parent, const Config& config, std::optional<i
   const std::optional<Wish> own =
       color ? std::optional<Wish>({*color, key, splits++}) : std::nullopt;
   return ChildOf(
-      parent, config,
+      parent, config, parent->request().config.split_share,
       [&communicator = *parent, own](const JoinRequest& request, const WaitLimit& limit) -> Made {
         Team& team = communicator.engine().team();
         const auto wishes = Poll(team, "ncclCommSplit", own, limit);
@@ -167,7 +168,7 @@ Making Making::Split(const Parent& parent, const Config& config, std::optional<i
 
 Making Making::Shrink(const Parent& parent, const Config& config, std::vector<int> survivors,
                       bool abort) {
-  Making making = ChildOf(parent, config,
+  Making making = ChildOf(parent, config, parent->request().config.shrink_share,
                           [&engine = parent->engine(), survivors = std::move(survivors)](
                               const JoinRequest& request, const WaitLimit& limit) {
                             // Mapping the child's memory may wait for the kernels that a failure
@@ -185,7 +186,7 @@ Making Making::Shrink(const Parent& parent, const Config& config, std::vector<in
 
 Making Making::Grow(const Parent& parent, const Config& config, std::optional<UniqueId> id,
                     int size) {
-  return ChildOf(parent, config,
+  return ChildOf(parent, config, /*shares=*/false,
                  [&team = parent->engine().team(), id, size](const JoinRequest& request,
                                                              const WaitLimit& limit) -> Made {
                    ASSIGN_OR_RETURN(const auto ids, Poll(team, "ncclCommGrow", id, limit));

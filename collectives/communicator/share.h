@@ -8,10 +8,12 @@
 #include "collectives/call/call.h"
 #include "collectives/communicator/communicator.h"
 #include "collectives/messages/bundle.h"
+#include "collectives/messages/signals.h"
 
 namespace rccl {
 
-// The collectives run first, in order. Ranks may list sends and receives anywhere among them.
+// The collectives run first, in order; then puts and signals, sends and receives, and waits for
+// signals. Ranks may list those anywhere among the collectives.
 struct Share {
   // For a call that is not empty.
   absl::Status Add(const Call& call);
@@ -26,6 +28,7 @@ struct Share {
   std::vector<std::vector<size_t>> pair_arrays = {};  // What their `pairs` point into.
   std::vector<Call> messages = {};
   Bundle bundle = {};  // Of `messages`, once sealed.
+  Signals signals = {};
 };
 
 }  // namespace rccl

@@ -41,10 +41,21 @@ absl::StatusOr<bool> CpuCouriers::Step() {
     const Queue& queue = courier.queue();
     mail_counts_[queue.link][queue.direction] = courier.counts().mail;
     flows_[queue.link][queue.direction].messages = courier.counts().slots;
+    direct_receives_ += courier.direct_receives();
     courier = couriers_.back();
     couriers_.pop_back();
   }
   return moved;
+}
+
+bool CpuCouriers::Retreat() {
+  bool gone = true;
+  for (const Courier& courier : couriers_) {
+    if (!courier.exposed()) continue;
+    courier.Retract<HostWords>();
+    gone &= courier.Written<HostWords>(layouts_);
+  }
+  return gone;
 }
 
 absl::StatusOr<Courier::State> CpuCouriers::Step(Courier& courier) {

@@ -23,6 +23,10 @@ class CpuCouriers {
   bool done() const { return couriers_.empty(); }
   // Gives each courier one turn. Returns whether any got anywhere.
   absl::StatusOr<bool> Step();
+  // As CpuDirect's.
+  bool Retreat();
+
+  uint64_t direct_receives() const { return direct_receives_; }
 
  private:
   absl::StatusOr<Courier::State> Step(Courier& courier);
@@ -32,6 +36,7 @@ class CpuCouriers {
   Health& health_;
   FlowStates& flows_;
   uint64_t mail_counts_[kMaxLinks][2] = {};
+  uint64_t direct_receives_ = 0;
   const Message* messages_ = nullptr;
   std::vector<Courier> couriers_;  // Those that are not done.
 };

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "absl/time/clock.h"
 #include "base/status.h"
 #include "collectives/cpu/waiter.h"
 #include "collectives/reduce/cpu_copy.h"
@@ -14,6 +15,7 @@ namespace rccl {
 namespace {
 
 constexpr Lane kOnlyLane;
+constexpr absl::Duration kLingering = absl::Milliseconds(100);
 
 }  // namespace
 
@@ -26,7 +28,9 @@ CpuExecutor::CpuExecutor(std::unique_ptr<Wiring> wiring, Health& health)
       crowded_(std::ssize(wiring_->neighbours()) > get_nprocs()),
       scheduler_(wiring_->placement, wiring_->tree, wiring_->rank, wiring_->geometry.capacity),
       plan_(scheduler_.plan()),
-      couriers_(*wiring_, health, flows_) {}
+      couriers_(*wiring_, health, flows_),
+      direct_(*wiring_, health, flows_),
+      signals_(*wiring_, health) {}
 
 std::optional<Doorbell> CpuExecutor::doorbell() const {
   if (!wiring_->pumps.empty() || neighbour_count_ == 1) return std::nullopt;
@@ -48,6 +52,7 @@ absl::Status CpuExecutor::Start(const Call& call) {
   round_ = 0;
   rounds_ = plan_.RoundsOf(0);
   BeginRound();
+  direct_.Start(call, sequence_, arithmetic_, weights_[0]);
   return absl::OkStatus();
 }
 
@@ -64,6 +69,18 @@ absl::Status CpuExecutor::Run(const Call& call) {
 }
 
 absl::StatusOr<CpuExecutor::Progress> CpuExecutor::Advance() {
+  absl::StatusOr<Progress> progress = Proceed();
+  if (!progress.ok() && !Retreat()) return Progress::kStalled;
+  return progress;
+}
+
+bool CpuExecutor::Retreat() {
+  if (direct_.Retreat() && couriers_.Retreat()) return true;
+  linger_until_ = std::min(linger_until_, absl::Now() + kLingering);
+  return absl::Now() >= linger_until_;
+}
+
+absl::StatusOr<CpuExecutor::Progress> CpuExecutor::Proceed() {
   Progress progress = Progress::kStalled;
   for (;;) {
     if (health_.failure().cancelled()) return health_.failure().cause();
@@ -76,6 +93,17 @@ absl::StatusOr<CpuExecutor::Progress> CpuExecutor::Advance() {
       ASSIGN_OR_RETURN(const bool moved, couriers_.Step());
       if (couriers_.done()) return Progress::kDone;
       if (!moved) return progress;
+      progress = Progress::kMoved;
+      continue;
+    }
+    if (signals_.active()) {
+      ASSIGN_OR_RETURN(const bool come, signals_.Step());
+      return come ? Progress::kDone : progress;
+    }
+    if (direct_.active()) {
+      ASSIGN_OR_RETURN(const CpuDirect::Progress step, direct_.Advance());
+      if (step == CpuDirect::Progress::kStalled) return progress;
+      if (step == CpuDirect::Progress::kDone) round_ = rounds_;
       progress = Progress::kMoved;
       continue;
     }

@@ -6,12 +6,16 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "collectives/call/arithmetic.h"
 #include "collectives/call/health.h"
 #include "collectives/call/signature.h"
 #include "collectives/cpu/cpu_couriers.h"
+#include "collectives/cpu/cpu_direct.h"
+#include "collectives/cpu/cpu_signals.h"
 #include "collectives/cpu/flow_state.h"
 #include "collectives/schedule/schedule.h"
+#include "collectives/windows/tally.h"
 #include "collectives/wiring/wiring.h"
 #include "transport/peer/doorbell.h"
 
@@ -30,12 +34,17 @@ class CpuExecutor {
   absl::Status Start(const Call& call);
   // The same for sends and receives. `bundle` must stay until it is done.
   void Start(const Bundle& bundle);
-  // Does all that needs no waiting. An error is the communicator's failure.
+  // The same for those of one direction.
+  void Start(const Signals& signals, Direction direction) { signals_.Start(signals, direction); }
+  // Does all that needs no waiting. An error is the communicator's failure. Before it, the executor
+  // stalls for up to 100 ms while peers may still be using the rank's buffers.
   absl::StatusOr<Progress> Advance();
   // Start, and Advance until done.
   absl::Status Run(const Call& call);
 
   const Wiring& wiring() const { return *wiring_; }
+  Arena& arena() { return wiring_->arena; }
+  Tally tally() const { return {direct_.completed(), couriers_.direct_receives()}; }
   // Whether this host has more ranks than processors, so that spinning only delays the peer.
   bool crowded() const { return crowded_; }
   // Rung when a neighbour has something for this rank. Nothing if others might, too.
@@ -47,6 +56,8 @@ class CpuExecutor {
     return {plan_.links[link].flows[direction].signed_bytes, signature_.kind};
   }
 
+  absl::StatusOr<Progress> Proceed();
+  bool Retreat();
   void BeginRound();
   bool Ready(uint32_t link, Direction direction);
   const SlotHeader& Arrived(uint32_t link) const;
@@ -70,6 +81,9 @@ class CpuExecutor {
   uint64_t sequence_ = 0;
   FlowStates flows_;
   CpuCouriers couriers_;
+  CpuDirect direct_;
+  CpuSignals signals_;
+  absl::Time linger_until_ = absl::InfiniteFuture();
 
   // The running call.
   const std::byte* input_ = nullptr;

@@ -12,6 +12,8 @@ namespace rccl {
 namespace {
 
 static_assert(sizeof(GroupArguments) <= 4096);
+static_assert(offsetof(DirectArguments, direct.pairs) + sizeof(Direct::pairs) ==
+              sizeof(DirectArguments));
 
 uint32_t PackedWords(const Plan& plan) {
   return (plan.link_count * sizeof(Link) + plan.move_count * sizeof(Move) +
@@ -28,12 +30,13 @@ void Pack(const Plan& plan, uint32_t* words) {
 }  // namespace
 
 CallEncoder::CallEncoder(const LoadedKernels& kernels, const Wiring& wiring, KernelState* state,
-                         StatusPage* status)
+                         StatusPage* status, bool tally)
     : kernels_(kernels),
       wiring_(wiring),
       state_(state),
       status_(status),
       scheduler_(wiring.placement, wiring.tree, wiring.rank, wiring.geometry.capacity) {
+  direct_.tally = tally;
   const int ranks = static_cast<int>(wiring.ports.size());
   // A kernel computes addresses from every port, even those that it does not use.
   const Port any = wiring.ports[wiring.self() == 0 ? ranks - 1 : 0];
@@ -47,35 +50,61 @@ absl::StatusOr<KernelLaunch> CallEncoder::Encode(std::span<const Call>& calls) {
   KernelLaunch group{.kernel = kernels_.group, .arguments = BytesOf(group_), .long_arguments = {}};
   group_.word_count = 0;
   size_t taken = 0;
-  while (
-      calls.size() > 1 && taken < calls.size() &&
-      (taken == 0 || (calls[taken].launch_event == nullptr && calls[taken - 1].bias == nullptr))) {
+  bool any_direct = false;
+  while (taken < calls.size() && (taken == 0 || (calls[taken].launch_event == nullptr &&
+                                                 calls[taken - 1].bias == nullptr))) {
+    const bool direct = EncodeDirect(calls[taken]);
+    if (calls.size() == 1 && !direct) break;
     ASSIGN_OR_RETURN(const KernelLaunch one, EncodeOne(calls[taken]));
-    if (!AddToGroup(one, group)) break;
+    if (!AddToGroup(one, direct, group)) break;
+    any_direct |= direct;
     ++taken;
   }
   const Call& first = calls.front();
   calls = calls.subspan(std::max<size_t>(taken, 1));
-  if (taken <= 1) return EncodeOne(first);
+  if (taken <= 1 && !any_direct) return EncodeOne(first);
   return group_.word_count == 0 ? KernelLaunch() : group;
 }
 
-bool CallEncoder::AddToGroup(const KernelLaunch& one, KernelLaunch& group) {
+bool CallEncoder::EncodeDirect(const Call& call) {
+  if (!wiring_.OffersDirect(call, direct_.direct)) return false;
+  direct_.call = ArgumentsOf(call);
+  direct_.scalar = call.scalar;
+  direct_.guard_table = wiring_.registry->guard_table();
+  return true;
+}
+
+bool CallEncoder::AddToGroup(const KernelLaunch& one, bool direct, KernelLaunch& group) {
+  using Entry = GroupArguments::Entry;
   if (one.kernel == nullptr) return true;
   const bool is_plan = one.kernel == kernels_.plan;
-  const size_t size_bytes = is_plan ? offsetof(PlanArguments, words) + size_t{4} * plan_.word_count
-                                    : offsetof(PacketArguments, ports);
-  const auto words = static_cast<uint32_t>(DivideUp(size_bytes, 8));
-  if (!one.long_arguments.empty() || group_.word_count + 1 + words > GroupArguments::kWords) {
+  const std::span staged =
+      one.arguments.first(is_plan ? offsetof(PlanArguments, words) + size_t{4} * plan_.word_count
+                                  : offsetof(PacketArguments, ports));
+  const std::span attempt = BytesOf(direct_).first(
+      sizeof direct_ - (direct_.direct.pairwise ? 0 : sizeof direct_.direct.pairs));
+  const size_t words =
+      1 + DivideUp(staged.size(), 8) + (direct ? 1 + DivideUp(attempt.size(), 8) : 0);
+  if (!one.long_arguments.empty() || group_.word_count + words > GroupArguments::kWords)
     return false;
+  if (direct) {
+    AddEntry(Entry::kDirect, direct_.direct.lanes, attempt);
+    group.blocks = std::max<int>(group.blocks, direct_.direct.lanes);
+    group.threads = kernels_.block_threads;
   }
-  group_.words[group_.word_count] = std::bit_cast<uint64_t>(
-      GroupArguments::Entry{words, static_cast<uint16_t>(one.blocks), is_plan});
-  std::memcpy(group_.words + group_.word_count + 1, one.arguments.data(), size_bytes);
-  group_.word_count += 1 + words;
+  AddEntry(is_plan ? Entry::kPlan : Entry::kPackets, one.blocks, staged);
   group.blocks = std::max(group.blocks, one.blocks);
   group.threads = std::max(group.threads, one.threads);
   return true;
+}
+
+void CallEncoder::AddEntry(GroupArguments::Entry::Kind kind, int blocks,
+                           std::span<const std::byte> arguments) {
+  const auto words = static_cast<uint32_t>(DivideUp(arguments.size(), 8));
+  group_.words[group_.word_count] =
+      std::bit_cast<uint64_t>(GroupArguments::Entry{words, static_cast<uint16_t>(blocks), kind});
+  std::memcpy(group_.words + group_.word_count + 1, arguments.data(), arguments.size());
+  group_.word_count += 1 + words;
 }
 
 absl::StatusOr<KernelLaunch> CallEncoder::EncodeOne(const Call& call) {

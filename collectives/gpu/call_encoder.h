@@ -24,7 +24,7 @@ struct KernelLaunch {
 class CallEncoder {
  public:
   CallEncoder(const LoadedKernels& kernels, const Wiring& wiring, KernelState* state,
-              StatusPage* status);
+              StatusPage* status, bool tally);
 
   // One launch for as many of `calls` as can share it, which are then dropped from the span. None
   // is empty. Only the first may have a launch event, and only the last a bias.
@@ -33,8 +33,11 @@ class CallEncoder {
  private:
   absl::StatusOr<KernelLaunch> EncodeOne(const Call& call);
   CallArguments ArgumentsOf(const Call& call) const;
+  // Returns whether the rank offers to run the call in place.
+  bool EncodeDirect(const Call& call);
   // Returns whether there was room.
-  bool AddToGroup(const KernelLaunch& one, KernelLaunch& group);
+  bool AddToGroup(const KernelLaunch& one, bool direct, KernelLaunch& group);
+  void AddEntry(GroupArguments::Entry::Kind kind, int blocks, std::span<const std::byte> arguments);
 
   const LoadedKernels& kernels_;
   const Wiring& wiring_;
@@ -44,6 +47,7 @@ class CallEncoder {
 
   PacketArguments packets_ = {};
   PlanArguments plan_ = {};
+  DirectArguments direct_ = {};
   uint32_t long_plan_[kMaxPlanWords] = {};
   GroupArguments group_ = {};
 };

@@ -21,15 +21,20 @@ class DeviceCall {
       // Relaxed: launches are ordered, and a store by this very call changes no answer.
       : DeviceCall(call, device::LoadRelaxed(&call.state->abandoned)) {}
 
-  DEVICE_FUNCTION DeviceCall(const CallArguments& call, uint64_t abandoned)
+  // `greeted`: in an attempt to run it in place.
+  DEVICE_FUNCTION DeviceCall(const CallArguments& call, uint64_t abandoned, bool greeted = false)
       : call_(call),
         earlier_calls_(device::Load(&call.state->sequence[device::BlockIndex()])),
-        abandoned_(abandoned) {}
+        abandoned_(abandoned),
+        greeted_(greeted) {}
 
   DEVICE_FUNCTION uint64_t sequence() const { return earlier_calls_ + 1; }
 
   // Whether an earlier call gave up. The same for all threads.
   DEVICE_FUNCTION bool cancelled() const { return abandoned_ != 0 && abandoned_ != sequence(); }
+
+  // Instead of running a cancelled call.
+  DEVICE_FUNCTION void Skip() const { NoteIfSuspended(call_.status, abandoned_); }
 
   // Never 0, which is what a cleared packet holds.
   DEVICE_FUNCTION uint32_t packet_flag() const {
@@ -74,24 +79,60 @@ class DeviceCall {
   // Block 0 sends every neighbour its signature, whatever the algorithm. Since no call ends without
   // all neighbours' greetings, no rank is ever more than one call ahead, and two places suffice for
   // greetings and for packets. All of it is relaxed: each word carries its own tag.
-  DEVICE_FUNCTION void Greet(const Port& port, Signature signature, uint64_t weight) const {
+  DEVICE_FUNCTION void Greet(const Port& port, Signature signature, uint64_t weight,
+                             const Offer* offer = nullptr) const {
+    if (greeted_) return;
     if (((sequence() + 2) & (call_.packet_period - 1)) < 2) ClearOldPackets(port);
+    device::Pair addresses = {};
+    uint64_t offers = 0;
+    if (offer != nullptr) {
+      // For its release: the neighbour will read what earlier work left in the buffers.
+      Retract(port);
+      addresses = __builtin_bit_cast(device::Pair, *offer);
+      offers = kOffers;
+    }
     auto* to = reinterpret_cast<device::Pair*>(RegionLayout::Greeting(port.out, sequence()));
     device::StorePair(to, device::Pair{signature.size_bytes | tag(), signature.kind | tag()});
-    device::StorePair(to + 1, device::Pair{(weight & UINT32_MAX) | tag(), weight >> 32 | tag()});
+    device::StorePair(to + 1,
+                      device::Pair{(weight & UINT32_MAX) | tag(), weight >> 32 | offers | tag()});
+    // Always, or a tag of 256 calls ago would pass for this call's.
+    device::StorePair(to + 2, addresses | tag());
   }
 
+  // Spoils the greeting, with release.
+  DEVICE_FUNCTION void Retract(const Port& port) const {
+    device::StoreRelease(RegionLayout::Greeting(port.out, sequence()), ~tag());
+  }
+
+  // What a greeting has besides its signature.
+  struct Heard {
+    uint64_t weight = 0;
+    bool offers = false;
+    Offer offer = {};  // Only under kWithOffer.
+  };
+
   // Returns false if the kernel must end.
+  template <bool kWithOffer = false>
   DEVICE_FUNCTION bool AwaitGreeting(uint32_t neighbour, const Port& port, Signature expected,
-                                     uint64_t& weight) const {
-    const auto* from = reinterpret_cast<device::Pair*>(RegionLayout::Greeting(port.in, sequence()));
+                                     Heard& heard) const {
+    const uint64_t* words = RegionLayout::Greeting(port.in, sequence());
+    const auto* from = reinterpret_cast<const device::Pair*>(words);
     bool agreed = false;
+    uint32_t spins = 0;
     // Compared inside the spin, which a thread cannot leave while others of its wave still wait.
     Await([&]() -> uint64_t {
-      const device::Pair call = device::LoadPair(from) ^ tag();
+      // First, since a neighbour that has greeted may go on to such a call.
+      const uint64_t* posted = TimeToLook(spins++) ? PostedSignature(neighbour) : nullptr;
+      device::Pair call = device::LoadPair(from) ^ tag();
       const device::Pair scalar = device::LoadPair(from + 1) ^ tag();
-      if ((call[0] | call[1] | scalar[0] | scalar[1]) >> 56 != 0) return uint64_t{1} << neighbour;
-      weight = scalar[0] | scalar[1] << 32;
+      const device::Pair offer = kWithOffer ? device::LoadPair(from + 2) ^ tag() : device::Pair{};
+      if ((call[0] | call[1] | scalar[0] | scalar[1] | offer[0] | offer[1]) >> 56 != 0) {
+        if (posted == nullptr) return uint64_t{1} << neighbour;
+        call = device::Pair{device::LoadRelaxed(posted), device::LoadRelaxed(posted + 1)};
+      }
+      if (kWithOffer) static_cast<void>(device::LoadAcquire(words));
+      heard = {scalar[0] | scalar[1] << 32, (scalar[1] & kOffers) != 0,
+               __builtin_bit_cast(Offer, offer)};
       agreed = Agree(neighbour, 0, expected, {call[0], call[1]});
       return 0;
     });
@@ -105,7 +146,19 @@ class DeviceCall {
   }
 
  private:
+  static constexpr uint64_t kOffers = uint64_t{1} << 32;
+
   DEVICE_FUNCTION uint64_t tag() const { return sequence() << 56; }
+
+  // Of a call on copy engines in which the neighbour waits for this rank; else null.
+  DEVICE_FUNCTION const uint64_t* PostedSignature(uint32_t neighbour) const {
+    if (neighbour >= kMaxDirectRanks) return nullptr;
+    const auto* posting = reinterpret_cast<const uint64_t*>(call_.status->postings + neighbour);
+    const auto* flag = __builtin_bit_cast(const uint64_t*, device::LoadAcquire(posting));
+    if (flag == nullptr || device::LoadAcquire(flag) == 0) return nullptr;
+    const auto* signature = __builtin_bit_cast(const uint64_t*, device::LoadRelaxed(posting + 1));
+    return device::LoadRelaxed(signature + 2) == 0 ? signature : nullptr;
+  }
 
   DEVICE_FUNCTION void Abandon() const {
     device::StoreRelaxed(&call_.state->abandoned, sequence());
@@ -118,8 +171,8 @@ class DeviceCall {
     auto* words = As<uint64_t>(port.in + call_.layout.PacketsAt(sequence() + 1));
 #pragma unroll 1
     for (uint32_t i = 0; i < call_.layout.packet_bytes / 8; ++i) device::StoreRelaxed(words + i, 0);
-    // Release: orders the clearing before the greeting, which this word belongs to.
-    device::StoreRelease(RegionLayout::Greeting(port.out, sequence()), ~tag());
+    // For its release, which orders the clearing before the greeting.
+    Retract(port);
   }
 
   DEVICE_FUNCTION void Report(uint32_t link, KernelReport::Kind kind, int peer, Signature own,
@@ -131,6 +184,7 @@ class DeviceCall {
   const CallArguments& call_;
   const uint64_t earlier_calls_;
   const uint64_t abandoned_;
+  const bool greeted_;
 };
 
 }  // namespace rccl

@@ -39,7 +39,9 @@ class PostRunner {
     ForEachQueue([&](uint32_t i) { Begin(i); });
     if (device::ThreadIndex() == device::BlockSize() - 1) {
       // One thread, since other blocks may give up at any time.
-      shared_.stopped = device::LoadRelaxed(&state_.abandoned) != 0;
+      const uint64_t abandoned = device::LoadRelaxed(&state_.abandoned);
+      NoteIfSuspended(arguments_.status, abandoned);
+      shared_.stopped = abandoned != 0;
       shared_.failed = false;
       shared_.departed = shared_.moved_in = shared_.busy_in = 0;
     }
@@ -50,7 +52,8 @@ class PostRunner {
     for (uint32_t round = 1;; ++round) {
       ForEachQueue([&](uint32_t i) { Poll(i, round); });
       device::Barrier();
-      if (shared_.failed || shared_.busy_in != round) return;
+      if (shared_.failed) break;
+      if (shared_.busy_in != round) return;
       if (shared_.moved_in == round) {
         CopyPieces();
         spins = 0;
@@ -59,8 +62,10 @@ class PostRunner {
         device::Pause();
       }
       device::Barrier();
-      if (shared_.stopped) return Abandon();
+      if (shared_.stopped) break;
     }
+    Abandon();
+    Retreat();
   }
 
  private:
@@ -140,6 +145,10 @@ class PostRunner {
     if (state == kDone) {
       if (device::BlockIndex() == 0) device::Store(MailCount(queue), courier.counts().mail);
       device::Store(SlotCount(queue), courier.counts().slots);
+      if (arguments_.tally && courier.direct_receives() != 0) {
+        uint64_t* tally = arguments_.status->direct_receives + queue.link;
+        device::StoreRelaxed(tally, device::LoadRelaxed(tally) + courier.direct_receives());
+      }
       return;
     }
     shared_.busy_in = round;
@@ -158,7 +167,6 @@ class PostRunner {
                      static_cast<uint64_t>(queue.peer), 0,
                      Signature::OfMessage(queue.direction == kSend, courier.size_bytes()),
                      Signature::OfMessage(true, courier.sent_bytes())});
-      Abandon();
       shared_.failed = true;
     }
   }
@@ -168,6 +176,21 @@ class PostRunner {
   }
 
   DEVICE_FUNCTION void Abandon() const { device::StoreRelaxed(&state_.abandoned, UINT64_MAX); }
+
+  // The buffers are about to be the application's again, so senders must stop writing them.
+  DEVICE_FUNCTION void Retreat() const {
+    ForEachQueue([&](uint32_t i) {
+      if (shared_.couriers[i].exposed()) shared_.couriers[i].Retract<Words>();
+    });
+    Linger(arguments_.status, [&] {
+      bool gone = true;
+      ForEachQueue([&](uint32_t i) {
+        const Courier& courier = shared_.couriers[i];
+        if (courier.exposed() && !courier.Written<Words>(arguments_.layouts)) gone = false;
+      });
+      return gone;
+    });
+  }
 
   DEVICE_FUNCTION void CopyPieces() const {
     ForEachTile(shared_.transfers, arguments_.queue_count,

@@ -218,14 +218,14 @@ DEVICE_FUNCTION void RunPackets(const PacketArguments& arguments, const DeviceCa
       arguments, call, thread < workers ? device::BlockIndex() * workers + thread : UINT32_MAX,
       blocks * workers);
   worker.SendAll();
-  if (call.cancelled()) return;
+  if (call.cancelled()) return call.Skip();
   if (const uint32_t peer = device::BlockSize() - 1 - thread;
       device::BlockIndex() == 0 && peer < arguments.call.neighbour_count &&
       peer != arguments.call.self) {
     const Port port = arguments.ports[peer];
-    uint64_t weight = 0;
-    call.Greet(port, arguments.call.signature, weight);
-    call.AwaitGreeting(peer, port, arguments.call.signature, weight);
+    DeviceCall::Heard heard;
+    call.Greet(port, arguments.call.signature, 0);
+    call.AwaitGreeting(peer, port, arguments.call.signature, heard);
   }
   worker.ReceiveAll();
   device::Barrier();

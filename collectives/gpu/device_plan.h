@@ -42,7 +42,7 @@ class LaneRunner {
 
   DEVICE_FUNCTION void Run() const {
     Load();
-    if (call_.cancelled()) return;
+    if (call_.cancelled()) return call_.Skip();
     device::Barrier();
     call_.Count();
     if (lane().index == 0) Greet();
@@ -142,13 +142,13 @@ class LaneRunner {
     if (lane().index != 0 && !needs_weights) return;
     ForEach(arguments_.call.neighbour_count, kGreetings, [&](uint32_t link) {
       if (link == self) return;
-      uint64_t weight = 0;
-      if (!call_.AwaitGreeting(link, shared_.ports[link], SignatureOf(link, kReceive), weight)) {
+      DeviceCall::Heard heard;
+      if (!call_.AwaitGreeting(link, shared_.ports[link], SignatureOf(link, kReceive), heard)) {
         shared_.failed = true;
       }
       // A lowest node of the tree is eight neighbours in a row.
       if (needs_weights && link / kMaxFoldSources == self / kMaxFoldSources) {
-        shared_.weights[1][link % kMaxFoldSources] = weight;
+        shared_.weights[1][link % kMaxFoldSources] = heard.weight;
       }
     });
   }

@@ -13,8 +13,10 @@ namespace rccl {
 
 #if defined(__HIP__) || defined(__CUDA__)
 inline constexpr uint32_t kSpinsPerLook = 1024;
+inline constexpr uint32_t kLingeringLooks = 65536;  // Of 1 to 2 µs.
 #else
 inline constexpr uint32_t kSpinsPerLook = 8;  // The fake GPU sleeps for up to 4 ms in each.
+inline constexpr uint32_t kLingeringLooks = 32;
 #endif
 
 // Whether a wait that has spun so often looks at the page, which is across the host's bus.
@@ -31,6 +33,22 @@ DEVICE_FUNCTION bool LookAtStatus(StatusPage* status, uint32_t spins, uint64_t& 
   }
   departed = device::LoadAcquire(&status->departed);
   return true;
+}
+
+// A kernel that gives up waits some 100 ms for a peer that may still be using the rank's buffers.
+template <typename Gone>
+DEVICE_FUNCTION void Linger(StatusPage* status, const Gone& gone) {
+#pragma unroll 1
+  for (uint32_t looks = 0; looks < kLingeringLooks && !gone(); ++looks) {
+    // The trip to the host is the clock.
+    static_cast<void>(device::LoadAcquire(&status->order));
+    device::Pause();
+  }
+}
+
+// For a kernel that does nothing because of KernelState::abandoned.
+DEVICE_FUNCTION void NoteIfSuspended(StatusPage* status, uint64_t abandoned) {
+  if (abandoned == KernelState::kSuspended) device::StoreRelaxed(&status->ran_suspended, 1);
 }
 
 // Tells the host, and holds the stream so that no later kernel consumes half a result.

@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "absl/time/clock.h"
 #include "base/gpu/scopes.h"
+#include "base/log.h"
+#include "base/polling.h"
 #include "base/sizes.h"
 #include "base/status.h"
 
@@ -13,6 +14,8 @@ namespace {
 
 // What a wave copies at once: see MakeTransfer.
 constexpr uint64_t kTileBytesPerThread = 128;
+// More calls than share a kernel.
+constexpr size_t kLookAhead = 32;
 
 }  // namespace
 
@@ -44,15 +47,51 @@ GpuExecutor::GpuExecutor(std::shared_ptr<const LoadedKernels> kernels,
       status_(std::move(status)),
       monitor_(*reinterpret_cast<StatusPage*>(status_.host_data()), wiring_->neighbours()),
       chain_(std::move(chain)),
+      tallies_(LogEnabled(LogLevel::kInfo)),
       order_(driver_, std::move(latest)),
-      encoder_(*kernels_, *wiring_, this->state(), this->status()),
+      encoder_(*kernels_, *wiring_, this->state(), this->status(), tallies_),
       traffic_(std::move(traffic)),
       source_(traffic_->Add([this] { return Idle().value_or(true); })) {}
 
 GpuExecutor::~GpuExecutor() {
+  const auto ended = [&] {
+    Stop();
+    // After an error of the runtime no kernel runs any more.
+    return Idle().value_or(true);
+  };
+  PollUntil(ended, absl::InfiniteDuration());
+}
+
+Tally GpuExecutor::tally() const {
+  Tally tally = monitor_.tally();
+  if (const CopyEngines* engines = copy_engines_) tally.copy_engine_calls = engines->launches();
+  return tally;
+}
+
+absl::Status GpuExecutor::ConnectCopyEngines(Team& team, Ledger& ledger, const WaitLimit& limit) {
+  if (std::exchange(tried_copy_engines_, true) || wiring_->placement.host_count() > 1 ||
+      team.size() == 1 || team.size() > kMaxDirectRanks) {
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(own_copy_engines_,
+                   CopyEngines::Connect(team, ledger, device(), monitor_, limit));
+  copy_engines_ = own_copy_engines_.get();
+  return absl::OkStatus();
+}
+
+void GpuExecutor::Poll(Health& health) const {
+  monitor_.Poll(health);
+  if (CopyEngines* engines = copy_engines_) engines->Poll(health);
+}
+
+void GpuExecutor::Stop() const {
   monitor_.StopKernels();
-  // After an error of the runtime no kernel runs any more.
-  while (!Idle().value_or(true)) absl::SleepFor(absl::Microseconds(200));
+  if (CopyEngines* engines = copy_engines_) engines->Release();
+}
+
+absl::Status GpuExecutor::SetSuspended(bool suspended) const {
+  const uint64_t abandoned = suspended ? KernelState::kSuspended : 0;
+  return device().Write(state_.data() + offsetof(KernelState, abandoned), BytesOf(abandoned));
 }
 
 absl::StatusOr<bool> GpuExecutor::Idle() const {
@@ -74,7 +113,58 @@ absl::Status GpuExecutor::Launch(const Call& call, gpu::Stream stream) {
   return LaunchSome(calls, stream);
 }
 
+absl::Status GpuExecutor::InOrder(gpu::Stream stream, absl::FunctionRef<absl::Status()> launch) {
+  const absl::ReaderMutexLock launching(traffic_->launching());
+  const absl::MutexLock lock(&mutex_);
+  const gpu::ContextScope scope(driver_, device().context());
+  RETURN_IF_ERROR(scope.status());
+  RETURN_IF_ERROR(order_.Before(stream));
+  RETURN_IF_ERROR(launch());
+  return order_.After(stream);
+}
+
+std::optional<CopyPlan> GpuExecutor::PlanCopies(const Call& call, gpu::Stream stream) const {
+  if (!call.prefers_copy_engines || copy_engines_ == nullptr) return std::nullopt;
+  if (!device().properties().word_steps_in_graphs) {
+    const gpu::ContextScope scope(driver_, device().context());
+    const auto capture = driver_.CaptureOf(stream);
+    if (!capture.ok() || capture->has_value()) return std::nullopt;
+  }
+  return CopyPlan::Of(call, *wiring_->windows, wiring_->rank, wiring_->placement.rank_count());
+}
+
 absl::Status GpuExecutor::LaunchSome(std::span<const Call>& calls, gpu::Stream stream) {
+  if (copy_engines_ == nullptr) return LaunchKernel(calls, stream);
+  const Call& first = calls.front();
+  if (const std::optional<CopyPlan> plan = PlanCopies(first, stream)) {
+    calls = calls.subspan(1);
+    return InOrder(stream, [&] {
+      RETURN_IF_ERROR(NoteLaunch(first, stream));
+      return own_copy_engines_->Launch(
+          *plan, Signature::Of(first), stream, [&](RootArguments& root) {
+            root.status = status();
+            const uint64_t blocks =
+                std::min<uint64_t>(DivideUp(root.size_bytes, RootArguments::kPieceBytes),
+                                   wiring_->geometry.layout.lanes);
+            return driver_.Launch(kernels_->root_copies, static_cast<int>(blocks),
+                                  kernels_->block_threads, BytesOf(root), stream);
+          });
+    });
+  }
+  size_t count = 1;
+  while (count < std::min(calls.size(), kLookAhead) && !PlanCopies(calls[count], stream)) ++count;
+  std::span rest = calls.first(count);
+  RETURN_IF_ERROR(LaunchKernel(rest, stream));
+  calls = calls.subspan(count - rest.size());
+  return absl::OkStatus();
+}
+
+absl::Status GpuExecutor::NoteLaunch(const Call& call, gpu::Stream stream) const {
+  if (call.launch_event == nullptr) return absl::OkStatus();
+  return driver_.Record(static_cast<gpu::Event>(call.launch_event), stream);
+}
+
+absl::Status GpuExecutor::LaunchKernel(std::span<const Call>& calls, gpu::Stream stream) {
   const absl::ReaderMutexLock launching(traffic_->launching());
   const absl::MutexLock lock(&mutex_);
   const gpu::ContextScope scope(driver_, device().context());
@@ -84,9 +174,7 @@ absl::Status GpuExecutor::LaunchSome(std::span<const Call>& calls, gpu::Stream s
   const Call& last = all[all.size() - calls.size() - 1];
   const bool has_work = launch.kernel != nullptr || last.bias != nullptr;
   if (has_work) RETURN_IF_ERROR(order_.Before(stream));
-  if (void* event = all.front().launch_event) {
-    RETURN_IF_ERROR(driver_.Record(static_cast<gpu::Event>(event), stream));
-  }
+  RETURN_IF_ERROR(NoteLaunch(all.front(), stream));
   if (launch.kernel != nullptr) {
     RETURN_IF_ERROR(SendAhead(launch.long_arguments, 0, stream));
     RETURN_IF_ERROR(
@@ -105,36 +193,46 @@ absl::Status GpuExecutor::Launch(const Bundle& bundle, gpu::Stream stream) {
       .layouts = wiring_->mail_layouts(),
       .queue_count = static_cast<uint32_t>(bundle.queues.size()),
       .word_count = static_cast<uint32_t>((queues.size() + messages.size()) / 8),
+      .tally = tallies_,
       .words = {}};
   // A wave for each tile that may be ready at once.
   const uint64_t wave = device().properties().wave_size;
   uint64_t waves = 0;
   bool borrows = false;
   for (const Queue& queue : bundle.queues) {
-    const uint64_t largest =
-        std::ranges::max(std::span(bundle.messages).subspan(queue.first, queue.count), {},
-                         &Message::size_bytes)
-            .size_bytes;
+    uint64_t largest = 0;
+    for (const Message& message : std::span(bundle.messages).subspan(queue.first, queue.count)) {
+      if (!message.is_offer()) largest = std::max(largest, message.size_bytes);
+    }
     waves += std::max<uint64_t>(DivideUp(largest, kTileBytesPerThread * wave), 1);
     borrows |= Courier::Borrows(arguments.layouts, queue.reach, largest);
   }
   const auto threads = static_cast<int>(std::min<uint64_t>(waves * wave, kernels_->block_threads));
   const auto blocks = static_cast<int>(borrows ? arguments.layouts.slots.lanes : 1);
 
-  const absl::ReaderMutexLock launching(traffic_->launching());
-  const absl::MutexLock lock(&mutex_);
-  const gpu::ContextScope scope(driver_, device().context());
-  RETURN_IF_ERROR(scope.status());
-  RETURN_IF_ERROR(order_.Before(stream));
-  if (arguments.word_count <= MessageArguments::kInlineWords) {
-    std::memcpy(mempcpy(arguments.words, queues.data(), queues.size()), messages.data(),
-                messages.size());
-  } else {
-    RETURN_IF_ERROR(SendAhead(queues, 0, stream));
-    RETURN_IF_ERROR(SendAhead(messages, queues.size(), stream));
-  }
-  RETURN_IF_ERROR(driver_.Launch(kernels_->messages, blocks, threads, BytesOf(arguments), stream));
-  return order_.After(stream);
+  return InOrder(stream, [&] {
+    if (arguments.word_count <= MessageArguments::kInlineWords) {
+      std::memcpy(mempcpy(arguments.words, queues.data(), queues.size()), messages.data(),
+                  messages.size());
+    } else {
+      RETURN_IF_ERROR(SendAhead(queues, 0, stream));
+      RETURN_IF_ERROR(SendAhead(messages, queues.size(), stream));
+    }
+    return driver_.Launch(kernels_->messages, blocks, threads, BytesOf(arguments), stream);
+  });
+}
+
+absl::Status GpuExecutor::Launch(const Signals& signals, Direction direction, gpu::Stream stream) {
+  SignalArguments arguments{
+      state(), status(), static_cast<uint32_t>(wiring_->self()), direction, {}};
+  std::ranges::copy(signals.counts[direction], arguments.counts);
+  return InOrder(stream, [&] {
+    for (size_t i = 0; direction == kSend && i < signals.puts.size(); ++i) {
+      const Signals::Put& put = signals.puts[i];
+      RETURN_IF_ERROR(driver_.Copy(put.to, put.from, put.size_bytes, stream));
+    }
+    return driver_.Launch(kernels_->signals, 1, kMaxLocalRanks, BytesOf(arguments), stream);
+  });
 }
 
 absl::Status GpuExecutor::SendAhead(std::span<const std::byte> bytes, size_t offset,

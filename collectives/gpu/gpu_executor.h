@@ -1,18 +1,23 @@
 // Turns calls into kernel launches on the caller's stream.
 #pragma once
 
+#include <atomic>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "absl/base/thread_annotations.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "collectives/gpu/call_encoder.h"
+#include "collectives/gpu/copy_engines.h"
 #include "collectives/gpu/kernel_arguments.h"
 #include "collectives/gpu/kernel_monitor.h"
 #include "collectives/gpu/launch_order.h"
 #include "collectives/gpu/loaded_kernels.h"
 #include "collectives/messages/bundle.h"
+#include "collectives/messages/signals.h"
 #include "collectives/wiring/wiring.h"
 
 namespace rccl {
@@ -30,6 +35,18 @@ class GpuExecutor {
   gpu::GpuDevice& device() const { return *kernels_->device; }
   const KernelMonitor& monitor() const { return monitor_; }
   const Wiring& wiring() const { return *wiring_; }
+  Arena& arena() { return wiring_->arena; }
+  // Only if the log has INFO lines.
+  Tally tally() const;
+
+  // Collective, and not beside another such call. Does nothing the second time, nor for a
+  // communicator that cannot use them.
+  absl::Status ConnectCopyEngines(Team& team, Ledger& ledger, const WaitLimit& limit);
+  // As KernelMonitor's, for the copy engines too.
+  void Poll(Health& health) const;
+  void Stop() const;
+  // While it is idle. Kernels of a suspended executor touch no arena, and report that they ran.
+  absl::Status SetSuspended(bool suspended) const;
 
   // For a collective that is not empty.
   absl::Status Launch(const Call& call, gpu::Stream stream);
@@ -37,6 +54,8 @@ class GpuExecutor {
   absl::Status LaunchSome(std::span<const Call>& calls, gpu::Stream stream);
   // For a bundle that is not empty.
   absl::Status Launch(const Bundle& bundle, gpu::Stream stream);
+  // Those of one direction, which it has.
+  absl::Status Launch(const Signals& signals, Direction direction, gpu::Stream stream);
   // Makes later work on `waiter` wait for what is on `stream` now.
   absl::Status Chain(gpu::Stream stream, gpu::Stream waiter);
   // Whether every launch and replay so far has finished.
@@ -49,6 +68,12 @@ class GpuExecutor {
 
   KernelState* state() const { return reinterpret_cast<KernelState*>(state_.data()); }
   StatusPage* status() const { return reinterpret_cast<StatusPage*>(status_.data()); }
+  // Runs `launch`, which puts something on the stream, in the communicator's order.
+  absl::Status InOrder(gpu::Stream stream, absl::FunctionRef<absl::Status()> launch);
+  // Nothing if the call takes a kernel.
+  std::optional<CopyPlan> PlanCopies(const Call& call, gpu::Stream stream) const;
+  absl::Status LaunchKernel(std::span<const Call>& calls, gpu::Stream stream);
+  absl::Status NoteLaunch(const Call& call, gpu::Stream stream) const;
   absl::Status SendAhead(std::span<const std::byte> bytes, size_t offset, gpu::Stream stream) const;
   absl::Status AddBias(const Call& call, gpu::Stream stream) const;
 
@@ -59,6 +84,10 @@ class GpuExecutor {
   const Block status_;  // A StatusPage.
   const KernelMonitor monitor_;
   const gpu::OwnedEvent chain_;
+  const bool tallies_;
+  bool tried_copy_engines_ = false;
+  std::unique_ptr<CopyEngines> own_copy_engines_;
+  std::atomic<CopyEngines*> copy_engines_ = nullptr;  // The same, for all threads.
 
   absl::Mutex mutex_;
   LaunchOrder order_;  // Under the mutex, but for Idle.

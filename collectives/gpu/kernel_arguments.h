@@ -8,6 +8,7 @@
 #include "collectives/call/signature.h"
 #include "collectives/messages/courier.h"
 #include "collectives/schedule/plan.h"
+#include "collectives/windows/direct.h"
 #include "transport/peer/region.h"
 
 namespace rccl {
@@ -26,6 +27,9 @@ static_assert(kMaxBundleWords >= kMaxPlanWords);
 // A communicator's device memory that no peer sees. Counters live here and not on the host, so that
 // replays of graphs and eager calls mix freely. Launches are ordered, so plain accesses suffice.
 struct KernelState {
+  // As `abandoned`, while the arena is gone.
+  static constexpr uint64_t kSuspended = UINT64_MAX - 1;
+
   // The number of calls so far. Each block has a copy, since no block could know when all the
   // others have read a single one.
   uint64_t sequence[kMaxLanes];
@@ -35,6 +39,9 @@ struct KernelState {
   // would send what it left unfinished, under flags that a late peer would believe, so they do
   // nothing.
   uint64_t abandoned;
+  // Twice the latest call that may run in place, plus 1 if its guards held when block 0 looked.
+  uint64_t offered;
+  uint64_t signals[kMaxLocalRanks][2];         // Sent and awaited so far, by Direction.
   uint64_t messages[kMaxLanes][kMaxLinks][2];  // So far, by Direction.
   Port ports[kMaxLinks];
   uint64_t mail[kMaxLinks][2];  // Couriers' so far.
@@ -62,6 +69,18 @@ struct StatusPage {
   uint64_t departed;  // A bit for each neighbour.
   uint64_t reported;  // Not 0 once there is a report.
   KernelReport reports[kMaxLinks];
+  uint64_t ran_suspended;  // Not 0 once a kernel has found the communicator suspended.
+
+  // Where a neighbour says that it waits in a call on copy engines, and that call's Signature. The
+  // word after that is not 0 once neither means anything. Null until there can be such calls.
+  struct Posting {
+    const uint64_t* flag;
+    const uint64_t* signature;
+  } postings[kMaxDirectRanks];
+
+  // What ran in place, if the arguments ask for a tally.
+  uint64_t direct_calls;
+  uint64_t direct_receives[kMaxLocalRanks];
 };
 
 struct CallArguments {
@@ -116,14 +135,27 @@ struct PlanArguments {
   uint32_t words[kInlineWords];
 };
 
+// An attempt to run in place the call of the next entry.
+struct DirectArguments {
+  CallArguments call;
+  Scalar scalar;
+  const uint64_t* guard_table;
+  bool tally;
+  Direct direct;
+};
+static_assert(sizeof(DirectArguments) <= sizeof(PlanArguments));
+
 // Several calls, one after the other. Each is an Entry, then the start of its arguments.
 struct GroupArguments {
   static constexpr uint32_t kWords = 490;  // Arguments may have 4 KiB.
 
   struct Entry {
+    // PacketArguments, up to their ports; PlanArguments; or DirectArguments.
+    enum Kind : uint16_t { kPackets, kPlan, kDirect };
+
     uint32_t word_count;
     uint16_t blocks;
-    uint16_t is_plan;  // Else PacketArguments, up to their ports.
+    Kind kind;
   };
 
   uint32_t word_count;
@@ -140,7 +172,34 @@ struct MessageArguments {
   MailLayouts layouts;
   uint32_t queue_count;
   uint32_t word_count;
+  bool tally;
   uint64_t words[kInlineWords];
+};
+
+struct SignalArguments {
+  KernelState* state;  // Null: do nothing.
+  StatusPage* status;
+  uint32_t self;
+  Direction direction;              // Whether it sends them, or awaits them.
+  uint64_t counts[kMaxLocalRanks];  // By neighbour.
+};
+
+// The copies of a root that learns its peers' offsets only from their calls: see copy_plan.h.
+struct RootArguments {
+  static constexpr uint32_t kPieceBytes = 256 << 10;  // Blocks take turns with such pieces.
+
+  struct Copy {
+    std::byte* own;
+    std::byte* part;         // The peer's, of the window.
+    const uint64_t* offset;  // In that part.
+  };
+
+  StatusPage* status;
+  uint64_t size_bytes;
+  uint64_t max_offset;
+  uint32_t copy_count;
+  bool gathers;
+  Copy copies[kMaxDirectRanks];
 };
 
 struct BiasArguments {

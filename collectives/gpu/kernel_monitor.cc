@@ -18,6 +18,12 @@ void KernelMonitor::Poll(Health& health) const {
     std::atomic_ref(page_.departed).fetch_or(uint64_t{1} << i, std::memory_order_release);
   }
   ReadReports(health);
+  if (Read(page_.ran_suspended) != 0) {
+    health
+        .Fail(absl::FailedPreconditionError(
+            "a graph was launched while its communicator was suspended, and did not communicate"))
+        .IgnoreError();
+  }
   if (health.failure().cancelled() && !health.holds_streams()) StopKernels();
 }
 
@@ -47,6 +53,25 @@ void KernelMonitor::ReadReports(Health& health) const {
 void KernelMonitor::StopKernels() const {
   // Relaxed: it publishes nothing.
   std::atomic_ref(page_.order).store(StatusPage::kStop, std::memory_order_relaxed);
+}
+
+bool KernelMonitor::stopped() const { return Read(page_.order) == StatusPage::kStop; }
+
+void KernelMonitor::WatchPosting(int neighbour, const uint64_t* flag,
+                                 const uint64_t* signature) const {
+  StatusPage::Posting& posting = page_.postings[neighbour];
+  std::atomic_ref(posting.signature).store(signature, std::memory_order_relaxed);
+  std::atomic_ref(posting.flag).store(flag, std::memory_order_release);
+}
+
+Tally KernelMonitor::tally() const {
+  Tally tally{.direct_calls = Read(page_.direct_calls)};
+  for (uint64_t& count : page_.direct_receives) tally.direct_receives += Read(count);
+  return tally;
+}
+
+void KernelMonitor::NoteWait(bool continued) const {
+  std::atomic_ref(page_.waits[continued ? 1 : 0]).store(1, std::memory_order_relaxed);
 }
 
 void KernelMonitor::WatchWaits() const {

@@ -5,6 +5,7 @@
 
 #include "collectives/call/health.h"
 #include "collectives/gpu/kernel_arguments.h"
+#include "collectives/windows/tally.h"
 
 namespace rccl {
 
@@ -19,6 +20,13 @@ class KernelMonitor {
   // Every kernel of the communicator, running or yet to run, ends without waiting for anybody.
   void StopKernels() const;
 
+  bool stopped() const;
+
+  // See StatusPage::Posting.
+  void WatchPosting(int neighbour, const uint64_t* flag, const uint64_t* signature) const;
+  // Once the kernels have ended.
+  Tally tally() const;
+
   // From now on TakeWaits has something to say.
   void WatchWaits() const;
   struct Waits {
@@ -27,6 +35,8 @@ class KernelMonitor {
   };
   // What kernels did about peers since the last call.
   Waits TakeWaits() const;
+  // For a wait that is no kernel's.
+  void NoteWait(bool continued) const;
 
  private:
   void ReadReports(Health& health) const;

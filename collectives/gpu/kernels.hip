@@ -8,6 +8,8 @@
 #include "collectives/gpu/device_messages.h"
 #include "collectives/gpu/device_packets.h"
 #include "collectives/gpu/device_plan.h"
+#include "collectives/gpu/device_root.h"
+#include "collectives/gpu/device_signals.h"
 #include "collectives/gpu/kernel_arguments.h"
 
 DEVICE_KERNEL(ncclPackets2, rccl::PacketArguments) { rccl::RunPackets<2>(argument); }
@@ -28,6 +30,15 @@ DEVICE_KERNEL(ncclGroup, rccl::GroupArguments) {
 DEVICE_KERNEL(ncclSendRecv, rccl::MessageArguments) {
   DEVICE_SHARED rccl::PostState shared;
   if (argument.state != nullptr) rccl::PostRunner(argument, shared).Run();
+}
+
+DEVICE_KERNEL(ncclSignals, rccl::SignalArguments) {
+  if (argument.state != nullptr) rccl::RunSignals(argument, device::ThreadIndex());
+}
+
+DEVICE_KERNEL(ncclRootCopies, rccl::RootArguments) {
+  DEVICE_SHARED rccl::RootState shared;
+  rccl::RunRootCopies(argument, shared);
 }
 
 DEVICE_KERNEL(ncclBias, rccl::BiasArguments) {

@@ -44,6 +44,8 @@ absl::StatusOr<std::shared_ptr<const LoadedKernels>> LoadedKernels::Load(gpu::Dr
                            {&loaded->plan, "ncclPlan", sizeof(PlanArguments)},
                            {&loaded->group, "ncclGroup", sizeof(GroupArguments)},
                            {&loaded->messages, "ncclSendRecv", sizeof(MessageArguments)},
+                           {&loaded->signals, "ncclSignals", sizeof(SignalArguments)},
+                           {&loaded->root_copies, "ncclRootCopies", sizeof(RootArguments)},
                            {&loaded->bias, "ncclBias", sizeof(BiasArguments)},
                            {&loaded->argument_piece, "ncclArgumentPiece", sizeof(ArgumentPiece)}};
   // Each kernel runs once now, with arguments of zeros, which ask for nothing. Without this, CUDA

@@ -31,6 +31,8 @@ struct LoadedKernels {
   gpu::Kernel plan = nullptr;
   gpu::Kernel group = nullptr;
   gpu::Kernel messages = nullptr;
+  gpu::Kernel signals = nullptr;
+  gpu::Kernel root_copies = nullptr;
   gpu::Kernel bias = nullptr;
   gpu::Kernel argument_piece = nullptr;
 };

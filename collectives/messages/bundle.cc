@@ -55,7 +55,8 @@ absl::Status PairWithSelf(Bundle& bundle) {
 
 }  // namespace
 
-absl::StatusOr<Bundle> Bundle::Of(std::span<Call> calls, const Placement& placement, int rank) {
+absl::StatusOr<Bundle> Bundle::Of(std::span<Call> calls, const Placement& placement, int rank,
+                                  Offers offers) {
   const auto pair_of = [](const Call& call) { return std::pair(call.root, call.collective); };
   if (!std::ranges::is_sorted(calls, {}, pair_of)) std::ranges::stable_sort(calls, {}, pair_of);
   Bundle bundle;
@@ -64,13 +65,20 @@ absl::StatusOr<Bundle> Bundle::Of(std::span<Call> calls, const Placement& placem
   for (uint32_t i = 0; i < calls.size(); ++i) {
     const Call& call = calls[i];
     if (i == 0 || pair_of(call) != pair_of(calls[i - 1])) {
-      bundle.queues.emplace_back(QueueFor(call, placement, rank)).first = i;
+      bundle.queues.emplace_back(QueueFor(call, placement, rank)).first = bundle.messages.size();
     }
-    ++bundle.queues.back().count;
+    Queue& queue = bundle.queues.back();
     // A send's data is only read.
     std::byte* data =
         call.collective == Collective::kSendTo ? const_cast<std::byte*>(call.input) : call.output;
-    bundle.messages.push_back({data, call.size_bytes()});
+    const Message message{data, call.size_bytes()};
+    if (queue.reach == Queue::kNear && queue.direction == kReceive &&
+        bundle.messages.size() + (calls.size() - i) < kMaxMessages) {
+      if (const std::optional<Message> offer = offers(queue.link, message))
+        bundle.messages.push_back(*offer);
+    }
+    bundle.messages.push_back(message);
+    queue.count = bundle.messages.size() - queue.first;
   }
   RETURN_IF_ERROR(PairWithSelf(bundle));
   return bundle;

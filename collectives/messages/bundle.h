@@ -1,9 +1,11 @@
 // One rank's sends and receives of one group, sorted for its couriers.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "collectives/call/call.h"
 #include "collectives/messages/courier.h"
@@ -12,9 +14,13 @@
 namespace rccl {
 
 struct Bundle {
+  // The offer to make to a neighbour for a receive, if any.
+  using Offers = absl::FunctionRef<std::optional<Message>(int neighbour, const Message& receive)>;
+
   // Reorders `calls`, though not those of one peer and direction. Messages to `rank` itself that do
   // not pair up are kFailedPrecondition.
-  static absl::StatusOr<Bundle> Of(std::span<Call> calls, const Placement& placement, int rank);
+  static absl::StatusOr<Bundle> Of(std::span<Call> calls, const Placement& placement, int rank,
+                                   Offers offers);
 
   bool empty() const { return queues.empty(); }
 

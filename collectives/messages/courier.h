@@ -7,12 +7,16 @@
 // A larger one borrows the slots of the collectives, on all lanes, but only as far as its receiver
 // allows. Both ranks are then in this message, and since no collective ends before all neighbours
 // have begun it, they have the same collectives behind them.
+//
+// A receiver whose buffer is registered allows each lane one message, and says where the buffer is.
+// The lane's sender then writes all its pieces there, and that message only says that it has.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
 #include "collectives/schedule/plan.h"
+#include "collectives/windows/guard.h"
 #include "transport/peer/region.h"
 
 namespace rccl {
@@ -22,6 +26,12 @@ inline constexpr uint32_t kMaxMessages = 32768;
 inline constexpr uint32_t kMaxQueues = 2 * kMaxLinks;
 
 struct Message {
+  // With this and a guard in place of its size, it is no message: it comes before a receive, and
+  // has that buffer's address in the sender.
+  static constexpr uint64_t kOffer = uint64_t{1} << 63;
+
+  constexpr bool is_offer() const { return (size_bytes & kOffer) != 0; }
+
   std::byte* data;
   uint64_t size_bytes;
 };
@@ -46,6 +56,7 @@ struct MailLayouts {
   RegionLayout slots;
   RegionLayout near;
   RegionLayout far;
+  uint64_t* guard_table = nullptr;  // Null: all guards hold.
 };
 
 // Takes one lane's share of a queue across, and never waits. Trivial, for shared memory.
@@ -80,7 +91,8 @@ class Courier {
     next_ = queue.first;
     message_ = {};
     offset_ = 0;
-    mailing_ = stored_ = false;
+    mailing_ = stored_ = direct_ = false;
+    direct_receives_ = 0;
   }
 
   // `messages` gives the bundle's Message of an index.
@@ -93,7 +105,13 @@ class Courier {
         CommitMail<Memory>(layouts);
         mailing_ = false;
       }
-      if (offset_ < message_.size_bytes) return PollSlot<Memory>(layouts.slots);
+      if (offset_ < message_.size_bytes) {
+        if (!exposed()) return PollSlot<Memory>(layouts.slots);
+        if (!Written<Memory>(layouts)) return State::kWaiting;
+        direct_receives_ += offset_ == 0 ? 1 : 0;
+        offset_ = message_.size_bytes;
+        Memory::Return(RegionLayout::Credit(slots_.out, lane_), ++counts_.slots);
+      }
       if (next_ == queue_.first + queue_.count) {
         return Drained<Memory>() ? State::kDone : State::kWaiting;
       }
@@ -111,7 +129,7 @@ class Courier {
       return;
     }
     offset_ += stride_;
-    if (queue_.reach == Queue::kSelf) return;
+    if (queue_.reach == Queue::kSelf || (direct_ && offset_ < message_.size_bytes)) return;
     stored_ = true;
     if (sends()) {
       Memory::Release(&layouts.slots.Header(slots_.out, lane_, counts_.slots)->sequence,
@@ -123,6 +141,21 @@ class Courier {
     }
   }
 
+  // Whether the peer may be writing this rank's buffer. To give up, Retract and then wait a while
+  // for Written: the sender stops after its current piece, or finishes.
+  constexpr bool exposed() const { return direct_ && !sends() && offset_ < message_.size_bytes; }
+  template <typename Memory>
+  constexpr void Retract() const {
+    Memory::Release(RegionLayout::Allowance(slots_.out, lane_), 0);
+  }
+  template <typename Memory>
+  constexpr bool Written(const MailLayouts& layouts) const {
+    return Memory::Acquire(&layouts.slots.Header(slots_.in, lane_, counts_.slots)->sequence) >
+           counts_.slots;
+  }
+
+  // Counted on the lane that has their first pieces, which is one for each queue.
+  constexpr uint32_t direct_receives() const { return direct_receives_; }
   constexpr const Queue& queue() const { return queue_; }
   constexpr const Piece& piece() const { return piece_; }
   constexpr Counts counts() const { return counts_; }
@@ -145,6 +178,8 @@ class Courier {
  private:
   // A further lane pays when it has this much.
   static constexpr uint32_t kLeastPiece = 16384;
+  // In an allowance: the receiver has stored a destination.
+  static constexpr uint64_t kInPlace = uint64_t{1} << 63;
 
   static constexpr uint32_t AtMost(uint64_t value, uint32_t most) {
     return value < most ? static_cast<uint32_t>(value) : most;
@@ -160,6 +195,14 @@ class Courier {
     const bool self = queue_.reach == Queue::kSelf;
     if (self) target_ = messages(next_ + queue_.count).data;
     message_ = messages(next_++);
+    direct_ = false;
+    if (message_.is_offer()) {
+      const uint64_t guard = message_.size_bytes & ~Message::kOffer;
+      direct_ = layouts.guard_table == nullptr ||
+                Guard::Holds(guard, Memory::Acquire(layouts.guard_table + Guard::Slot(guard)));
+      target_ = message_.data;
+      message_ = messages(next_++);
+    }
     const bool large = Borrows(layouts, queue_.reach, message_.size_bytes);
     borrows_ = large || self;
     mailing_ = lane_ == 0 && !self;
@@ -188,6 +231,14 @@ class Courier {
 
   template <typename Memory>
   constexpr void Allow(const RegionLayout& layout) {
+    if (exposed()) {
+      uint64_t* destination = RegionLayout::Destination(slots_.out, lane_);
+      Memory::Store(destination, __builtin_bit_cast(uint64_t, target_));
+      Memory::Store(destination + 1, message_.size_bytes);
+      Memory::Release(RegionLayout::Allowance(slots_.out, lane_), (counts_.slots + 1) | kInPlace);
+      stored_ = true;
+      return;
+    }
     uint32_t ahead = 0;
     while (ahead < layout.depth && offset_ + uint64_t{ahead} * stride_ < message_.size_bytes) {
       ++ahead;
@@ -197,7 +248,7 @@ class Courier {
     stored_ = true;
   }
 
-  constexpr State Offer(std::byte* slot, uint32_t most) {
+  constexpr State Carry(std::byte* slot, uint32_t most) {
     std::byte* user = message_.data + offset_;
     const uint32_t size_bytes = AtMost(message_.size_bytes - offset_, most);
     piece_ = sends() ? Piece{user, slot, size_bytes} : Piece{slot, user, size_bytes};
@@ -220,7 +271,7 @@ class Courier {
       if (sent_bytes_ != message_.size_bytes) return State::kMismatch;
     }
     if (borrows_) return State::kReady;
-    return Offer(layout.Data(sends() ? mail_.out : mail_.in, 0, count), layout.slot_bytes);
+    return Carry(layout.Data(sends() ? mail_.out : mail_.in, 0, count), layout.slot_bytes);
   }
 
   template <typename Memory>
@@ -237,12 +288,21 @@ class Courier {
 
   template <typename Memory>
   constexpr State PollSlot(const RegionLayout& layout) {
-    if (queue_.reach == Queue::kSelf) return Offer(target_ + offset_, piece_bytes_);
+    if (queue_.reach == Queue::kSelf) return Carry(target_ + offset_, piece_bytes_);
     const uint64_t count = counts_.slots;
     uint64_t* flag = sends() ? RegionLayout::Allowance(slots_.in, lane_)
                              : &layout.Header(slots_.in, lane_, count)->sequence;
-    if (Memory::Acquire(flag) <= count) return State::kWaiting;
-    return Offer(layout.Data(sends() ? slots_.out : slots_.in, lane_, count), piece_bytes_);
+    const uint64_t value = Memory::Acquire(flag);
+    if ((value & ~kInPlace) <= count) return State::kWaiting;
+    if ((value & kInPlace) != 0) {
+      uint64_t* destination = RegionLayout::Destination(slots_.in, lane_);
+      // The receiver reports a mismatch.
+      if (Memory::Load(destination + 1) != message_.size_bytes) return State::kWaiting;
+      direct_ = true;
+      return Carry(__builtin_bit_cast(std::byte*, Memory::Load(destination)) + offset_,
+                   piece_bytes_);
+    }
+    return Carry(layout.Data(sends() ? slots_.out : slots_.in, lane_, count), piece_bytes_);
   }
 
   // Once the call is over its process may exit, and on the CPU nobody polls the pump.
@@ -257,7 +317,7 @@ class Courier {
   Port slots_;
   Counts counts_;
   Message message_;
-  std::byte* target_;  // Of a message to this rank.
+  std::byte* target_;  // Of a message to this rank, or of a direct receive in its sender.
   uint64_t offset_;    // Of this lane's next piece of the message.
   uint64_t sent_bytes_;
   Piece piece_;
@@ -265,9 +325,11 @@ class Courier {
   uint32_t next_;
   uint32_t piece_bytes_;
   uint32_t stride_;
+  uint32_t direct_receives_;
   bool mailing_;  // The message still needs the mail.
   bool borrows_;  // Its data goes another way.
   bool stored_;
+  bool direct_;  // It goes straight into the receiver's buffer.
 };
 
 }  // namespace rccl

@@ -19,7 +19,8 @@ Call MessageCall(Collective collective, int peer, size_t count) {
 }
 
 absl::StatusOr<Bundle> BundleOf(std::vector<Call> calls, int rank) {
-  return Bundle::Of(calls, Placement(std::vector<std::string>{"a", "b", "a", "b", "a"}), rank);
+  return Bundle::Of(calls, Placement(std::vector<std::string>{"a", "b", "a", "b", "a"}), rank,
+                    [](int, const Message&) { return std::nullopt; });
 }
 
 TEST(BundleTest, KeepsEachPairsOrderAndFindsItsLink) {
@@ -84,6 +85,9 @@ class Pair {
 
   uint32_t Pick(uint32_t bound) { return random_() % bound; }
 
+  uint64_t copied_bytes() const { return copied_bytes_; }
+  void SetGuardTable(uint64_t* table) { layouts_.guard_table = table; }
+
   // Returns how the receiver's lane 0 ended.
   Courier::State Carry(const std::vector<Message> (&messages)[2]) {
     const auto turn = static_cast<uint8_t>(Pick(256));
@@ -102,6 +106,7 @@ class Pair {
       Courier& courier = couriers_[i];
       if (states[i] == kReady) {
         std::copy_n(courier.piece().from, courier.piece().size_bytes, courier.piece().to);
+        copied_bytes_ += courier.piece().size_bytes;
         courier.Commit<PlainWords>(layouts_);
         states[i] = kWaiting;
         idle = 0;
@@ -117,6 +122,7 @@ class Pair {
  private:
   std::mt19937 random_;
   MailLayouts layouts_;
+  uint64_t copied_bytes_ = 0;
   std::vector<uint64_t> regions_[2];
   std::vector<Courier> couriers_;  // By lane, then Direction.
 };
@@ -130,7 +136,11 @@ TEST(CourierTest, CarriesAnyMessagesUnderAnyInterleaving) {
       for (uint32_t left = 1 + pair.Pick(8); left > 0; --left) {
         const size_t size_bytes = pair.Pick(1U << pair.Pick(19));
         for (const Direction end : {kSend, kReceive}) {
-          messages[end].push_back({buffers[end].emplace_back(size_bytes).data(), size_bytes});
+          std::byte* data = buffers[end].emplace_back(size_bytes).data();
+          if (end == kReceive && size_bytes > 1024 && pair.Pick(2) == 0) {
+            messages[end].push_back({data, Message::kOffer});
+          }
+          messages[end].push_back({data, size_bytes});
         }
         std::ranges::generate(buffers[kSend].back(),
                               [&] { return static_cast<std::byte>(pair.Pick(256)); });
@@ -138,6 +148,34 @@ TEST(CourierTest, CarriesAnyMessagesUnderAnyInterleaving) {
       ASSERT_EQ(pair.Carry(messages), kDone) << "seed " << seed;
       ASSERT_TRUE(buffers[kSend] == buffers[kReceive]) << "seed " << seed;
     }
+  }
+}
+
+TEST(CourierTest, AnOfferSavesACopyWhileItsGuardHolds) {
+  constexpr size_t kBytes = 100'000;
+  constexpr uint64_t kGuard = Guard::Of(1, 0);
+  for (uint64_t word : {uint64_t{0}, kGuard}) {
+    std::vector<std::byte> from(kBytes, std::byte{7});
+    std::vector<std::byte> to(kBytes);
+    Pair pair(2);
+    pair.SetGuardTable(&word);
+    EXPECT_EQ(pair.Carry({{{from.data(), kBytes}},
+                          {{to.data(), Message::kOffer | kGuard}, {to.data(), kBytes}}}),
+              kDone);
+    EXPECT_EQ(from, to);
+    EXPECT_EQ(pair.copied_bytes(), word == 0 ? kBytes : 2 * kBytes);
+  }
+}
+
+TEST(CourierTest, AnOfferedBufferIsUntouchedIfTheSizesDiffer) {
+  constexpr size_t kBytes = 70'000;
+  for (const size_t sent : {kBytes - 1, kBytes + 1}) {
+    std::vector<std::byte> from(sent, std::byte{7});
+    std::vector<std::byte> to(kBytes);
+    EXPECT_EQ(
+        Pair(3).Carry({{{from.data(), sent}}, {{to.data(), Message::kOffer}, {to.data(), kBytes}}}),
+        kMismatch);
+    EXPECT_EQ(std::ranges::count(to, std::byte{0}), kBytes);
   }
 }
 

@@ -26,6 +26,7 @@ struct Geometry {
   RegionLayout far_mail;
   Capacity capacity;
   bool self_region = false;
+  uint64_t least_direct_bytes = 0;  // See DirectLimits.
   // Packet flags repeat after twice this many calls. A power of two, at least 4.
   uint32_t packet_period = 1 << 30;
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_cat.h"
+#include "base/log.h"
 #include "base/status.h"
 #include "transport/net/tcp.h"
 
@@ -12,8 +14,18 @@ absl::StatusOr<std::unique_ptr<Wiring>> Wiring::Connect(Team& team, const Health
                                                         const WiringRequest& request,
                                                         const WaitLimit& limit) {
   auto wiring = std::make_unique<Wiring>(team.rank(), std::move(placement), request.budget);
+  // Before the arena, which no rank gets without all others.
+  std::shared_ptr<Lending> lending =
+      Lending::Start(team, wiring->neighbours(), ledger.shared_from_this());
+  const auto add_registry = [&](bool sharing) {
+    wiring->registry =
+        std::make_shared<Registry>(std::move(lending), ledger.shared_from_this(), sharing);
+    wiring->windows =
+        std::make_unique<Windows>(*wiring->registry, wiring->neighbours(), wiring->self());
+  };
   if (team.size() == 1) {
     wiring->ports = wiring->mail_ports = {Port{}};
+    add_registry(/*sharing=*/false);
     return wiring;
   }
   const RegionLayout& layout = wiring->geometry.layout;
@@ -23,8 +35,15 @@ absl::StatusOr<std::unique_ptr<Wiring>> Wiring::Connect(Team& team, const Health
                                    .layout = layout,
                                    .self_region = wiring->geometry.self_region,
                                    .kinds = request.kinds,
-                                   .tail_bytes = wiring->geometry.near_mail.size_bytes()},
+                                   .tail_bytes = wiring->geometry.near_mail.size_bytes(),
+                                   .lifetime = Lifetime::kOffload},
                                   limit));
+  const MemoryKind kind = wiring->arena.kind();
+  Log(LogLevel::kInfo, absl::StrCat("rank ", team.rank(), " reaches the ranks of its host through ",
+                                    Name(kind), " memory"));
+  // GPUs that go through the host have not shown that they can map each other.
+  add_registry(wiring->neighbours().size() > 1 &&
+               (!request.budget.on_gpu || kind != MemoryKind::kHost));
   wiring->ports = wiring->arena.ports();
   for (const Port& port : wiring->ports) {
     const size_t tail = port.in == nullptr ? 0 : layout.size_bytes();

@@ -10,6 +10,9 @@
 #include "collectives/call/health.h"
 #include "collectives/messages/courier.h"
 #include "collectives/schedule/tree.h"
+#include "collectives/windows/direct_choice.h"
+#include "collectives/windows/registry.h"
+#include "collectives/windows/windows.h"
 #include "collectives/wiring/geometry.h"
 #include "memmgr/ledger.h"
 #include "topology/placement.h"
@@ -27,7 +30,8 @@ struct WiringRequest {
 
 // What an executor runs on. Destroying it may wait for kernels, and needs no team.
 struct Wiring {
-  // Collective. `team` and `health` must outlive the last poll of the pump.
+  // Collective. `team` and `health` must outlive the last poll of the pump, and the registry's
+  // Detach.
   static absl::StatusOr<std::unique_ptr<Wiring>> Connect(Team& team, const Health& health,
                                                          Ledger& ledger, Placement placement,
                                                          const WiringRequest& request,
@@ -43,7 +47,14 @@ struct Wiring {
   int self() const { return placement.local_index(rank); }
 
   MailLayouts mail_layouts() const {
-    return {geometry.layout, geometry.near_mail, geometry.far_mail};
+    return {geometry.layout, geometry.near_mail, geometry.far_mail, registry->guard_table()};
+  }
+
+  // As ChooseDirect, for any communicator.
+  bool OffersDirect(const Call& call, Direct& direct) const {
+    return registry->any() && placement.host_count() == 1 &&
+           ChooseDirect(call, rank, placement.rank_count(), *registry,
+                        {geometry.layout.lanes, geometry.least_direct_bytes}, direct);
   }
 
   // Polls the pumps, if there are any.
@@ -58,6 +69,8 @@ struct Wiring {
   std::vector<std::unique_ptr<NetPump>> pumps;
   std::vector<Port> ports;       // One for each link that a plan may have.
   std::vector<Port> mail_ports;  // One for each rank: the neighbours, then the others, in order.
+  std::shared_ptr<Registry> registry;
+  std::unique_ptr<Windows> windows;
 };
 
 }  // namespace rccl

@@ -2,6 +2,7 @@
 #include "transport/control/control_plane.h"
 
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 #include <random>
 #include <set>
@@ -10,6 +11,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/status_matchers.h"
+#include "transport/control/consensus.h"
 #include "transport/control/frame.h"
 #include "transport/control/frame_stream.h"
 #include "transport/control/news.h"
@@ -189,14 +191,40 @@ TEST_P(ControlPlaneTest, AllGatherNamesTheMissingRankOnAll) {
   });
 }
 
-TEST_P(ControlPlaneTest, AWithdrawalIsHeardBeforeTheDepartureAndEndsNoWait) {
+TEST_P(ControlPlaneTest, AWithdrawalIsHeardBeforeTheDepartureAndEndsOnlyAllGathers) {
   Recorder recorder;
   Teams teams = JoinAll(3);
   teams[0]->Observe(&recorder);
   teams[1]->Withdraw();
-  InParallel(3, [&](int rank) { EXPECT_OK(teams[rank]->AllGather("", Patiently())); });
+  EXPECT_THAT(teams[0]->AllGather("", Patiently()), IsError(kUnavailable, "rank 1"));
+  EXPECT_OK(teams[1]->Send(0, 7, {"still here", {}}));
+  EXPECT_OK(teams[0]->Receive(1, 7, Patiently()));
   teams[1].reset();
   EXPECT_THAT(recorder.Heard(2), testing::ElementsAre("1 withdrew", "1 left"));
+}
+
+TEST_P(ControlPlaneTest, AListenerGetsTheLettersOfItsTagOnly) {
+  std::atomic<int> sender = -1;
+  Teams teams = JoinAll(2);
+  teams[0]->Listen(7, [&](int rank, const Letter& letter) {
+    EXPECT_EQ(letter.bytes, "heard");
+    sender = rank;
+  });
+  EXPECT_OK(teams[1]->Send(0, 7, {"heard", {}}));
+  EXPECT_OK(teams[1]->Send(0, 8, {"taken", {}}));
+  EXPECT_EQ(teams[0]->Receive(1, 8, Patiently()).value().bytes, "taken");
+  EXPECT_EQ(sender, 1);
+}
+
+TEST_P(ControlPlaneTest, AllRanksAgreeOnTheGravestOutcomeOfOneStep) {
+  Teams teams = JoinAll(3);
+  InParallel(3, [&](int rank) {
+    absl::Status outcomes[] = {absl::UnknownError("odd"), {}, absl::ResourceExhaustedError("full")};
+    EXPECT_OK(AgreeOn(*teams[rank], "mapping", Patiently(), outcomes[rank]));
+    EXPECT_THAT(outcomes[rank], IsError(kResourceExhausted, "rank 2 ("));
+    EXPECT_THAT(GatherAt(*teams[rank], rank == 1 ? "Suspend" : "Resume", "", Patiently()),
+                IsError(kFailedPrecondition, "is in Suspend"));
+  });
 }
 
 TEST_P(ControlPlaneTest, SurvivorsOfAFailedTeamDeriveTeamsThatOutliveIt) {

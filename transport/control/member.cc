@@ -21,18 +21,28 @@ void Member::Post(int to, uint64_t tag, SharedBytes bytes, SharedFd descriptor) 
   Send(to, FrameType::kLetter, std::move(bytes), tag, std::move(descriptor));
 }
 
-absl::StatusOr<std::optional<Frame>> Member::Take(int from, uint64_t tag, bool heed_failures) {
+absl::StatusOr<std::optional<Frame>> Member::Take(int from, uint64_t tag, Heed heed) {
   const std::pair key(from, tag);
   if (const auto letter = letters_.lower_bound(key);
       letter != letters_.end() && letter->first == key) {
     return std::move(letters_.extract(letter).mapped());
   }
-  if (heed_failures) RETURN_IF_ERROR(first_failure_.failure);
+  if (heed != Heed::kNothing) RETURN_IF_ERROR(first_failure_.failure);
+  if (heed == Heed::kFailuresAndWithdrawals && first_withdrawn_) {
+    return absl::UnavailableError(
+        absl::StrCat(roster_.Describe(*first_withdrawn_),
+                     " has stopped because the communicator was aborted or revoked"));
+  }
   if (news_.HasDeparted(from) && !rumours_.contains(from)) {
     return absl::UnavailableError(
         absl::StrCat(roster_.Describe(from), " has left the communicator or ended"));
   }
   return std::nullopt;
+}
+
+void Member::Listen(uint64_t tag, std::function<void(Frame)> listener) {
+  listened_tag_ = tag;
+  listener_ = std::move(listener);
 }
 
 bool Member::Flushed() const {
@@ -56,6 +66,7 @@ void Member::Announce(const absl::Status& cause) {
 void Member::Leave() {
   leaving_ = true;
   letters_.clear();
+  listener_ = nullptr;
 }
 
 SharedBytes Member::LastWords() const {
@@ -72,6 +83,7 @@ void Member::OnFrame(PlaneId sender, Frame frame) {
   if (PlaneOf(from) != sender) return;
   switch (frame.header.type) {
     case FrameType::kLetter:
+      if (listener_ && frame.header.tag == listened_tag_) return listener_(std::move(frame));
       if (!leaving_) letters_.emplace(std::pair(from, frame.header.tag), std::move(frame));
       changed_.notify_all();
       break;
@@ -167,6 +179,7 @@ void Member::Learn(const NewsItem& item) {
     return;
   }
   if (first_failure_.failure.ok() && !item.is_withdrawal()) first_failure_ = item;
+  if (!first_withdrawn_ && item.is_withdrawal()) first_withdrawn_ = item.rank;
   if (item.rank != rank_) history_.push_back(item);
   changed_.notify_all();
 }

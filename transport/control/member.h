@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -36,7 +37,10 @@ class Member {
 
   void Post(int to, uint64_t tag, SharedBytes bytes, SharedFd descriptor);
   // The oldest such letter; none if it may yet come; else why it will not.
-  absl::StatusOr<std::optional<Frame>> Take(int from, uint64_t tag, bool heed_failures);
+  enum class Heed : uint8_t { kNothing, kFailures, kFailuresAndWithdrawals };
+  absl::StatusOr<std::optional<Frame>> Take(int from, uint64_t tag, Heed heed);
+  // Letters with `tag` then go to `listener` instead.
+  void Listen(uint64_t tag, std::function<void(Frame)> listener);
   // Notified when Take may have a new answer.
   std::condition_variable& changed() { return changed_; }
   // Whether all that it has sent would arrive even if this process ended now.
@@ -76,6 +80,8 @@ class Member {
   std::condition_variable changed_;
 
   std::multimap<std::pair<int, uint64_t>, Frame> letters_;  // By sender and tag, then in order.
+  uint64_t listened_tag_ = 0;
+  std::function<void(Frame)> listener_;
   std::map<PlaneId, bool> addressed_;  // The planes sent to, and whether letters were among it.
 
   std::set<int> neighbours_;  // Those that get its news and its goodbye.
@@ -87,6 +93,7 @@ class Member {
   std::set<int> rumours_;
   std::vector<NewsItem> history_;
   NewsItem first_failure_;
+  std::optional<int> first_withdrawn_;
   bool leaving_ = false;
   bool has_left_ = false;
 };

@@ -63,6 +63,15 @@ class MemberTeam final : public Team {
     return Letter{std::string(frame.bytes()), std::move(fd)};
   }
 
+  void Listen(uint32_t tag, Listener listener) override {
+    const Switchboard::Turn turn(board_);
+    member_.Listen(tag, [listener = std::move(listener)](Frame frame) {
+      listener(static_cast<int>(frame.header.from),
+               {std::string(frame.bytes()),
+                DescriptorPool::Claim(std::move(frame.descriptor)).value_or(UniqueFd())});
+    });
+  }
+
   absl::StatusOr<std::vector<std::string>> AllGather(std::string_view bytes,
                                                      const WaitLimit& limit) override {
     Switchboard::Turn turn(board_);
@@ -177,10 +186,13 @@ class MemberTeam final : public Team {
 
   absl::StatusOr<Frame> AwaitLetter(Switchboard::Turn& turn, int from, uint64_t tag,
                                     const WaitLimit& limit) {
+    using enum Member::Heed;
+    const Member::Heed heed = tag < kFirstAllGatherTag ? kFailures
+                              : tag < kConferenceBit   ? kFailuresAndWithdrawals
+                                                       : kNothing;
     absl::StatusOr<Frame> letter;
     const absl::Status waited = turn.Await(member_.changed(), limit, [&] {
-      absl::StatusOr<std::optional<Frame>> taken =
-          member_.Take(from, tag, /*heed_failures=*/tag < kConferenceBit);
+      absl::StatusOr<std::optional<Frame>> taken = member_.Take(from, tag, heed);
       if (!taken.ok()) {
         letter = taken.status();
         return true;

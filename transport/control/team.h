@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -67,7 +68,13 @@ class Team {
   // kUnavailable, naming the rank, once it has departed and all its letters have been taken; an
   // announced failure ends the wait with that cause.
   virtual absl::StatusOr<Letter> Receive(int rank, uint32_t tag, const WaitLimit& limit) = 0;
-  // Collective, in O(log size) rounds. Returns every rank's bytes, by rank.
+  // From now on the letters with `tag` go to `listener` as they arrive, rather than to Receive. A
+  // descriptor that could not be taken is missing. It must not block, nor call the team. One at a
+  // time.
+  using Listener = std::function<void(int rank, Letter letter)>;
+  virtual void Listen(uint32_t tag, Listener listener) = 0;
+  // Collective, in O(log size) rounds. Returns every rank's bytes, by rank. Fails as Receive does,
+  // and once any rank has withdrawn.
   virtual absl::StatusOr<std::vector<std::string>> AllGather(std::string_view bytes,
                                                              const WaitLimit& limit) = 0;
 

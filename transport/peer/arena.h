@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "base/cancellation.h"
 #include "base/device.h"
@@ -20,6 +21,7 @@ struct ArenaRequest {
   bool self_region = false;           // Whether a rank sends messages to itself.
   std::span<const MemoryKind> kinds;  // In order of preference; the same on all ranks.
   size_t tail_bytes = 0;              // After each region, for the caller's own use.
+  Lifetime lifetime = Lifetime::kPersistent;
 };
 
 // One block for each rank, with a region for each sender. Destroying it may wait for kernels.
@@ -35,13 +37,34 @@ class Arena {
   // A zeroed line of that neighbour's, for the executor's own use.
   std::byte* Notice(int neighbour) const { return blocks_[neighbour].data(); }
 
+  // Of an address in an arena of kind kHost.
+  std::byte* OnHost(const std::byte* address) const;
+  MemoryKind kind() const { return blocks_[self_].kind(); }
+
+  // Collective, once no rank uses the arena. Gives back what can be, and keeps the addresses. Of
+  // the contents, the slots and packets are lost. In both, the result is the team's error, and
+  // `outcome` becomes that of all ranks; after a bad one, Restore may be called either way.
+  absl::Status Release(Team& team, const WaitLimit& limit, absl::Status& outcome);
+  absl::Status Restore(Team& team, const WaitLimit& limit, absl::Status& outcome);
+
  private:
+  using Taker =
+      absl::FunctionRef<absl::Status(size_t neighbour, const MemoryHandle&, const Owner&)>;
+
   // Errors of the team end the attempt; this rank's own go to `outcome` while it plays along.
   absl::Status Exchange(Team& team, Ledger& ledger, const ArenaRequest& request, MemoryKind kind,
                         const WaitLimit& limit, absl::Status& outcome);
+  // Sends this rank's block to each neighbour, and gives each of theirs to `take`.
+  absl::Status PassAround(Team& team, const WaitLimit& limit, absl::Status& outcome, Taker take);
+  absl::Status ReleaseBlocks();
+  bool releasable() const;
 
+  std::vector<int> neighbours_;
+  size_t self_ = 0;
+  int device_ = 0;
   std::vector<Block> blocks_;
   std::vector<Port> ports_;
+  std::vector<Extent> kept_;
 };
 
 }  // namespace rccl

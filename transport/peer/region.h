@@ -57,9 +57,9 @@ struct RegionLayout {
     return slots_offset() + size_t{lanes} * depth * slot_stride();
   }
 
-  // Four words for each parity of a call's sequence number.
+  // Eight words for each parity of a call's sequence number.
   static constexpr uint64_t* Greeting(std::byte* region, uint64_t sequence) {
-    return At<uint64_t>(region + (sequence & 1) * 32);
+    return At<uint64_t>(region + (sequence & 1) * 64);
   }
   static constexpr uint64_t* Credit(std::byte* region, uint32_t lane) {
     return At<uint64_t>(region + size_t{kLine} * (1 + lane));
@@ -73,6 +73,17 @@ struct RegionLayout {
   static constexpr uint64_t* Allowance(std::byte* region, uint32_t lane) {
     return Credit(region, lane) + 2;
   }
+  // Stored before an allowance, in two words: where the sender may write the message in place, and
+  // its size.
+  static constexpr uint64_t* Destination(std::byte* region, uint32_t lane) {
+    return Credit(region, lane) + 4;
+  }
+  // The last call in which the sender's lane has finished with the receiver's buffers.
+  static constexpr uint64_t* Finished(std::byte* region, uint32_t lane) {
+    return Credit(region, lane) + 3;
+  }
+  // How many one-sided signals there have been.
+  static constexpr uint64_t* Signals(std::byte* region) { return Credit(region, 0) + 6; }
   // An offset in a region.
   constexpr uint32_t PacketsAt(uint64_t sequence) const {
     return packets_offset() + static_cast<uint32_t>(sequence & 1) * packet_bytes;

@@ -67,6 +67,7 @@ typedef void* rcclEvent_t;
 #define RCCL_GATHER_SCATTER 1
 #define RCCL_ALLTOALLV 1
 #define RCCL_ALLREDUCE_WITH_BIAS 1
+#define RCCL_SUSPEND_RESUME 1
 
 #ifdef __cplusplus
 extern "C" {
@@ -319,9 +320,10 @@ typedef struct {
  *
  * A function that makes a communicator stores the handle before it waits, so that another thread
  * can abort it. If the communicator is blocking and the function fails, the handle becomes NULL
- * again. If it is non-blocking, the function returns ncclInProgress; poll ncclCommGetAsyncError
- * until that changes, and free the handle whatever the outcome. Until then any use but to poll,
- * revoke, abort or destroy it is ncclInvalidArgument. */
+ * again, or the parent's if that was in the same variable. If it is non-blocking, the function
+ * returns ncclInProgress; poll ncclCommGetAsyncError until that changes, and free the handle
+ * whatever the outcome. Until then any use but to poll, revoke, abort or destroy it is
+ * ncclInvalidArgument. */
 
 /* Gives the library's NCCL_VERSION_CODE. */
 ncclResult_t ncclGetVersion(int* version);
@@ -415,13 +417,61 @@ ncclResult_t pncclCommCuDevice(ncclComm_t comm, int* device);
 ncclResult_t ncclCommUserRank(ncclComm_t comm, int* rank);
 ncclResult_t pncclCommUserRank(ncclComm_t comm, int* rank);
 
-/* A local hint that calls on `comm` will use these bytes. It changes no result. */
+/* ---- Memory ----
+ *
+ * Peers on the same host read and write registered buffers in place. Registering changes no result:
+ * ranks may differ in what they register, and whatever cannot be shared is staged as before. */
+
+/* Allocates memory that can be shared, on the calling thread's current device, or on the host if
+ * ranks run on the CPU. A `size` of 0 gives NULL. */
+ncclResult_t ncclMemAlloc(void** ptr, size_t size);
+ncclResult_t pncclMemAlloc(void** ptr, size_t size);
+
+/* Frees what ncclMemAlloc gave, once the work that uses it is complete. NULL is allowed. */
+ncclResult_t ncclMemFree(void* ptr);
+ncclResult_t pncclMemFree(void* ptr);
+
+/* Says that calls on `comm` will use these bytes. Needs no call by any other rank. Registrations
+ * may overlap. A `size` of 0 gives a NULL handle. */
 ncclResult_t ncclCommRegister(ncclComm_t comm, void* buff, size_t size, void** handle);
 ncclResult_t pncclCommRegister(ncclComm_t comm, void* buff, size_t size, void** handle);
 
 /* Ends a registration. A NULL `handle` is allowed. */
 ncclResult_t ncclCommDeregister(ncclComm_t comm, void* handle);
 ncclResult_t pncclCommDeregister(ncclComm_t comm, void* handle);
+
+/* A registration that all ranks make together, each with a buffer of its own, so that a rank's
+ * `win` also names the other ranks' buffers. Waits for them, so a thread that drives several ranks
+ * puts the calls in a group; `win` is then set at its end. With NCCL_WIN_COLL_SYMMETRIC the ranks
+ * promise to use the window at equal offsets, on which only NCCL_CTA_POLICY_ZERO relies. */
+ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* buff, size_t size, ncclWindow_t* win,
+                                    int winFlags);
+ncclResult_t pncclCommWindowRegister(ncclComm_t comm, void* buff, size_t size, ncclWindow_t* win,
+                                     int winFlags);
+
+/* Ends this rank's use of a window, and needs no other rank. A NULL `win` is allowed. */
+ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t win);
+ncclResult_t pncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t win);
+
+/* The `buff` with which this rank registered `win`. */
+ncclResult_t ncclWinGetUserPtr(ncclComm_t comm, ncclWindow_t win, void** outUserPtr);
+ncclResult_t pncclWinGetUserPtr(ncclComm_t comm, ncclWindow_t win, void** outUserPtr);
+
+/* All ranks call it, with NCCL_SUSPEND_MEM. Waits for the work issued so far, then gives back the
+ * communicator's buffers. Until it is resumed it cannot communicate, nor may its graphs be
+ * launched. A thread that drives several ranks puts these calls, and the next, in a group. */
+ncclResult_t ncclCommSuspend(ncclComm_t comm, int flags);
+ncclResult_t pncclCommSuspend(ncclComm_t comm, int flags);
+
+/* All ranks call it. Restores the buffers at their addresses, so graphs captured earlier work. If a
+ * rank has no memory for that, all fail, stay suspended and may try again. */
+ncclResult_t ncclCommResume(ncclComm_t comm);
+ncclResult_t pncclCommResume(ncclComm_t comm);
+
+/* The memory that this rank of `comm` holds on its device; for a CPU rank, its shared host memory.
+ * Suspending changes only ncclStatGpuMemSuspended. */
+ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t stat, uint64_t* value);
+ncclResult_t pncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t stat, uint64_t* value);
 
 /* ---- Errors ---- */
 
@@ -634,6 +684,34 @@ ncclResult_t ncclRecv(void* recvbuff, size_t count, ncclDataType_t datatype, int
                       ncclComm_t comm, rcclStream_t stream);
 ncclResult_t pncclRecv(void* recvbuff, size_t count, ncclDataType_t datatype, int peer,
                        ncclComm_t comm, rcclStream_t stream);
+
+/* ---- One-sided calls ----
+ *
+ * Between ranks of one host. `sigIdx`, `ctx` and `flags` are 0. In a group, puts and signals run
+ * after the collectives, and waits last of all. */
+
+/* Copies `count` elements, which lie in a window of this rank registered with
+ * NCCL_WIN_COLL_SYMMETRIC, to `peerWinOffset` bytes into `peer`'s buffer of `peerWin`. Then signals
+ * `peer`. */
+ncclResult_t ncclPutSignal(const void* localbuff, size_t count, ncclDataType_t datatype, int peer,
+                           ncclWindow_t peerWin, size_t peerWinOffset, int sigIdx, int ctx,
+                           unsigned int flags, ncclComm_t comm, rcclStream_t stream);
+ncclResult_t pncclPutSignal(const void* localbuff, size_t count, ncclDataType_t datatype, int peer,
+                            ncclWindow_t peerWin, size_t peerWinOffset, int sigIdx, int ctx,
+                            unsigned int flags, ncclComm_t comm, rcclStream_t stream);
+
+/* Signals `peer` once the stream gets here. */
+ncclResult_t ncclSignal(int peer, int sigIdx, int ctx, unsigned int flags, ncclComm_t comm,
+                        rcclStream_t stream);
+ncclResult_t pncclSignal(int peer, int sigIdx, int ctx, unsigned int flags, ncclComm_t comm,
+                         rcclStream_t stream);
+
+/* Holds the stream until each listed peer has sent `opCnt` more signals than were awaited so far.
+ * The data that it put before them is then visible. */
+ncclResult_t ncclWaitSignal(int nDesc, ncclWaitSignalDesc_t* signalDescs, ncclComm_t comm,
+                            rcclStream_t stream);
+ncclResult_t pncclWaitSignal(int nDesc, ncclWaitSignalDesc_t* signalDescs, ncclComm_t comm,
+                             rcclStream_t stream);
 
 #ifdef __GNUC__
 #pragma GCC visibility pop

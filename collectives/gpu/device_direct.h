@@ -1,0 +1,186 @@
+// The kernels' side of collectives/windows/direct.h. Each block is a lane.
+#pragma once
+
+// clang-format off
+#include "toolchain/device.h"
+// clang-format on
+
+#include <cstdint>
+
+#include "collectives/gpu/device_call.h"
+#include "collectives/gpu/device_moves.h"
+#include "collectives/gpu/kernel_arguments.h"
+#include "collectives/windows/direct.h"
+#include "collectives/windows/guard.h"
+
+namespace rccl {
+
+// A block's shared memory.
+struct DirectState {
+  Transfer transfers[kMaxDirectRanks];
+  std::byte* addresses[Direct::kMaxAddresses];
+  Offer heard[kMaxDirectRanks];
+  uint64_t weights[kMaxDirectRanks];
+  bool guarded;  // In block 0: whether the registrations still hold.
+  bool declined;
+  bool failed;
+};
+
+// Each of the block's first threads deals with one rank.
+class DirectRunner {
+ public:
+  DEVICE_FUNCTION DirectRunner(const DirectArguments& arguments, const Port* ports,
+                               const DeviceCall& call, DirectState& shared)
+      : arguments_(arguments),
+        direct_(arguments.direct),
+        ports_(ports),
+        call_(call),
+        shared_(shared) {}
+
+  // Returns false, having only greeted, if some rank makes no offer.
+  DEVICE_FUNCTION bool Run() const {
+    const uint32_t rank = device::ThreadIndex();
+    const bool has_peer = rank < direct_.ranks && rank != direct_.self;
+    if (rank == 0) {
+      shared_.guarded = lane() == 0 && GuardsHold();
+      shared_.declined = shared_.failed = false;
+    }
+    device::Barrier();
+    if (rank < direct_.ranks) Meet(rank);
+    device::Barrier();
+    const bool met = !shared_.failed;
+    if (met && shared_.declined) return false;
+    call_.Count();
+    if (met && lane() < direct_.lanes) {
+      MoveAll();
+      if (has_peer) Part(rank);
+      device::Barrier();
+    }
+    if (shared_.failed) {
+      if (has_peer && !shared_.declined) Retreat(rank);
+    } else if (arguments_.tally && rank == 0 && lane() == 0) {
+      uint64_t* tally = &arguments_.call.status->direct_calls;
+      device::StoreRelaxed(tally, device::LoadRelaxed(tally) + 1);
+    }
+    return true;
+  }
+
+ private:
+  // A Transfer's size has 32 bits.
+  static constexpr uint32_t kStepBytes = 16 << 20;
+
+  static DEVICE_FUNCTION uint32_t lane() { return device::BlockIndex(); }
+
+  DEVICE_FUNCTION bool GuardsHold() const {
+    const auto holds = [&](uint64_t guard) {
+      return Guard::Holds(guard, device::LoadRelaxed(arguments_.guard_table + Guard::Slot(guard)));
+    };
+    const bool first = holds(direct_.guards[0]);
+    return holds(direct_.guards[1]) && first;
+  }
+
+  DEVICE_FUNCTION Signature SignatureOf(uint32_t rank, Direction direction) const {
+    return direct_.SignatureWith(rank, direction, arguments_.call.signature);
+  }
+
+  // A registration may end at any time, so block 0 looks for all blocks.
+  DEVICE_FUNCTION void Meet(uint32_t rank) const {
+    const Arithmetic& arithmetic = arguments_.call.arithmetic;
+    uint64_t* offered = &arguments_.call.state->offered;
+    const uint64_t weight = arithmetic.weights_by_rank
+                                ? WeightOf(arguments_.scalar, arithmetic.type)
+                                : arithmetic.weight;
+    DeviceCall::Heard heard{weight, shared_.guarded, direct_.offers[rank]};
+    if (lane() == 0 && rank == direct_.self) {
+      device::StoreRelaxed(offered, 2 * call_.sequence() + (shared_.guarded ? 1 : 0));
+    } else if (lane() == 0) {
+      call_.Greet(ports_[rank], SignatureOf(rank, kSend), weight,
+                  shared_.guarded ? direct_.offers + rank : nullptr);
+    }
+    bool met = true;
+    if (rank != direct_.self) {
+      met = call_.AwaitGreeting<true>(rank, ports_[rank], SignatureOf(rank, kReceive), heard);
+    } else if (lane() != 0) {
+      met = call_.Await([&]() -> uint64_t {
+        const uint64_t word = device::LoadRelaxed(offered);
+        heard.offers = word % 2 != 0;
+        return word / 2 == call_.sequence() ? 0 : uint64_t{1} << rank;
+      });
+    }
+    shared_.heard[rank] = heard.offer;
+    shared_.weights[rank] = arithmetic.weights_by_rank ? heard.weight : weight;
+    if (!met) shared_.failed = true;
+    if (met && !heard.offers) shared_.declined = true;
+  }
+
+  DEVICE_FUNCTION void MoveAll() const {
+#pragma unroll 1
+    for (uint64_t done = 0; done == 0 || done * direct_.lanes < direct_.size_bytes;
+         done += kStepBytes) {
+      if (device::ThreadIndex() < direct_.job_count()) Prepare(device::ThreadIndex(), done);
+      device::Barrier();
+      ForEachTile(shared_.transfers, direct_.job_count(),
+                  [&](const Transfer& transfer, uint32_t index) __attribute__((always_inline)) {
+                    Tile tile(transfer, shared_.addresses, index);
+                    if (!direct_.folds) return tile.Copy();
+                    tile.Reduce(arguments_.call.arithmetic.FoldAt(true, true), shared_.weights);
+                  });
+      device::Barrier();
+    }
+  }
+
+  DEVICE_FUNCTION void Prepare(uint32_t index, uint64_t done) const {
+    std::byte** addresses = shared_.addresses + Direct::FirstAddress(index);
+    const Direct::Job job = direct_.JobAt(index, lane(), done, shared_.heard, addresses);
+    uint32_t skew = 0;
+#pragma unroll 1
+    for (int i = 0; job.size_bytes != 0 && i < job.source_count + job.target_count; ++i) {
+      skew |= LowBits(addresses[i]);
+    }
+    const Move move{.first_operand = static_cast<uint16_t>(Direct::FirstAddress(index)),
+                    .source_count = job.source_count,
+                    .target_count = job.target_count,
+                    .flags = static_cast<uint8_t>(direct_.folds ? Move::kFolds : 0)};
+    Transfer transfer = MakeTransfer(
+        move, arguments_.call.arithmetic,
+        job.size_bytes < kStepBytes ? static_cast<uint32_t>(job.size_bytes) : kStepBytes,
+        skew % 16);
+    // Smaller tiles, as far as that gives more waves work.
+    while (2 * transfer.tiles * direct_.job_count() * device::WaveSize() <= device::BlockSize() &&
+           1U << transfer.tile_shift > 16 * device::WaveSize()) {
+      --transfer.tile_shift;
+      transfer.tiles =
+          (transfer.size_bytes + (1U << transfer.tile_shift) - 1) >> transfer.tile_shift;
+    }
+    shared_.transfers[index] = transfer;
+  }
+
+  // Release and acquire: they cover the blocks' accesses before the last barrier.
+  DEVICE_FUNCTION void Part(uint32_t rank) const {
+    device::StoreRelease(RegionLayout::Finished(ports_[rank].out, lane()), call_.sequence());
+    if (!call_.Await([&]() -> uint64_t { return HasFinished(rank) ? 0 : uint64_t{1} << rank; })) {
+      shared_.failed = true;
+    }
+  }
+
+  DEVICE_FUNCTION bool HasFinished(uint32_t rank) const {
+    return device::LoadAcquire(RegionLayout::Finished(ports_[rank].in, lane())) >= call_.sequence();
+  }
+
+  // The buffers are about to be the application's again. A peer that comes later must not touch
+  // them, and one that is slow must not believe what it read.
+  DEVICE_FUNCTION void Retreat(uint32_t rank) const {
+    if (lane() == 0) call_.Retract(ports_[rank]);
+    if (lane() >= direct_.lanes) return;
+    device::StoreRelease(RegionLayout::Finished(ports_[rank].out, lane()), 0);
+    Linger(arguments_.call.status, [&] { return HasFinished(rank); });
+  }
+
+  const DirectArguments& arguments_;
+  const Direct& direct_;
+  const Port* const ports_;
+  const DeviceCall& call_;
+  DirectState& shared_;
+};
+
+}  // namespace rccl

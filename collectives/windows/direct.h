@@ -1,0 +1,102 @@
+// A collective that runs in place, on the ranks' registered buffers. Also compiled into kernels.
+//
+// No rank knows beforehand what its peers have registered. So each one that could run in place
+// sends an offer with its greeting, and waits for all greetings. If one has no offer, all run the
+// usual plan. Otherwise each rank folds or copies what it was offered to read into what it was
+// offered to write, tells the others that it has finished, and waits until they have too.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/sizes.h"
+#include "collectives/call/signature.h"
+#include "collectives/reduce/fold.h"
+#include "collectives/schedule/plan.h"
+
+namespace rccl {
+
+inline constexpr int kMaxDirectRanks = kMaxFoldSources;
+
+// What one rank may read and write of another's buffers, in its own addresses. Either may be null.
+struct Offer {
+  const std::byte* input;
+  std::byte* output;
+};
+
+struct Direct {
+  // Of an all-to-all, with each rank.
+  struct Pair {
+    uint64_t input_offset;
+    uint64_t send_bytes;
+    uint64_t receive_bytes;
+  };
+
+  // A fold of several sources, or a copy of one.
+  struct Job {
+    uint64_t size_bytes;
+    uint8_t source_count;
+    uint8_t target_count;
+  };
+
+  // Jobs' sources and targets together.
+  static constexpr int kMaxAddresses = 2 * kMaxDirectRanks;
+  // Ranks and lanes divide their work at multiples of this, so that they share no cache line.
+  static constexpr uint64_t kGrain = 128;
+
+  constexpr uint32_t job_count() const { return pairwise ? ranks : 1; }
+  // Of the addresses that job `index` has.
+  static constexpr uint32_t FirstAddress(uint32_t index) { return 2 * index; }
+
+  // What is left of `lane`'s part of job `index` after `done_bytes`. `heard` has each rank's offer
+  // to this one. Fills the job's `addresses`: the sources in the order of their ranks, then the
+  // targets.
+  constexpr Job JobAt(uint32_t index, uint32_t lane, uint64_t done_bytes, const Offer* heard,
+                      std::byte** addresses) const {
+    // Each rank starts on another peer.
+    const uint32_t peer = (self + 1 + index) % ranks;
+    const uint64_t total = pairwise ? pairs[peer].send_bytes : size_bytes;
+    const uint64_t share = ShareOf(total);
+    const uint64_t begin = lane * share + done_bytes;
+    const uint64_t end = (lane + 1) * share < total ? (lane + 1) * share : total;
+    if (begin >= end) return {0, 1, 0};
+    if (pairwise) {
+      addresses[0] = const_cast<std::byte*>(heard[self].input) + pairs[peer].input_offset + begin;
+      addresses[1] = heard[peer].output + begin;
+      return {end - begin, 1, 1};
+    }
+    uint8_t count = 0;
+    for (uint32_t rank = 0; rank < ranks; ++rank) {
+      const std::byte* input = heard[rank].input;
+      if (input != nullptr) addresses[count++] = const_cast<std::byte*>(input) + begin;
+    }
+    const uint8_t sources = count;
+    for (uint32_t rank = 0; rank < ranks; ++rank) {
+      if (heard[rank].output != nullptr) addresses[count++] = heard[rank].output + begin;
+    }
+    return {count == sources ? 0 : end - begin, sources, static_cast<uint8_t>(count - sources)};
+  }
+
+  // What the call's signature is for one pair and direction.
+  constexpr Signature SignatureWith(uint32_t rank, Direction direction, Signature call) const {
+    if (call.collective() != Collective::kAllToAllV) return call;
+    return {direction == kSend ? pairs[rank].send_bytes : pairs[rank].receive_bytes, call.kind};
+  }
+
+  // A lane's part of a job.
+  constexpr uint64_t ShareOf(uint64_t total) const {
+    return RoundUp(DivideUp(total, lanes), kGrain);
+  }
+
+  Offer offers[kMaxDirectRanks];  // To each rank, this one too.
+  uint64_t guards[2];
+  uint64_t size_bytes;  // Of this rank's largest job.
+  uint8_t ranks;
+  uint8_t self;
+  uint8_t lanes;  // The same on all ranks.
+  bool folds;
+  bool pairwise;
+  Pair pairs[kMaxDirectRanks];  // Last, since only an all-to-all needs them.
+};
+
+}  // namespace rccl
