@@ -6,6 +6,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -14,6 +15,7 @@
 #include "tests/harness/report.h"
 #include "tests/script.h"
 #include "tests/suites.h"
+#include "tests/windows.h"
 
 namespace rccl::test {
 namespace {
@@ -308,9 +310,103 @@ void CheckBadRegistrations(const Arguments& good, ncclComm_t other_comm) {
   Require(ncclCommDeregister(good.comm, nullptr));
 }
 
+void CheckBadAllocations(const Device& device) {
+  Step("bad allocations");
+  device.MakeCurrent();
+  void* memory = &memory;
+  ExpectRefused(ncclMemAlloc(nullptr, 8), "ptr");
+  Require(ncclMemAlloc(&memory, 0));
+  Expect(memory == nullptr, "a size of 0 gives NULL");
+  Require(ncclMemFree(nullptr));
+  ExpectResult(ncclMemAlloc(&memory, size_t{1} << 44), ncclSystemError);
+  ExpectMentions(ncclGetLastError(nullptr), {absl::StrCat(size_t{1} << 44)});
+  Expect(ncclMemAlloc(&memory, SIZE_MAX) != ncclSuccess, "a size that rounds up to 0 is refused");
+  Expect(memory == nullptr, "a failed allocation gives no memory");
+
+  Require(ncclMemAlloc(&memory, 5));
+  Expect(reinterpret_cast<uintptr_t>(memory) % NCCL_WIN_REQUIRED_ALIGNMENT == 0,
+         "the memory is aligned for a window");
+  ExpectResult(ncclMemFree(static_cast<std::byte*>(memory) + 1), ncclInvalidArgument);
+  ExpectResult(ncclMemFree(device.memory()), ncclInvalidArgument);
+  Require(ncclMemFree(memory));
+  ExpectResult(ncclMemFree(memory), ncclInvalidArgument);
+}
+
+// Ends this rank's use of `window`, which begins at good.send.
+void CheckBadWindows(const Arguments& good, ncclComm_t other_comm, ncclWindow_t window) {
+  Step("bad windows");
+  ncclWindow_t made = nullptr;
+  ExpectRefused(ncclCommWindowRegister(nullptr, good.send, 4096, &made, 0), "comm");
+  ExpectRefused(ncclCommWindowRegister(good.comm, nullptr, 4096, &made, 0), "buff");
+  ExpectRefused(ncclCommWindowRegister(good.comm, good.send, 0, &made, 0), "size");
+  ExpectRefused(ncclCommWindowRegister(good.comm, good.send, SIZE_MAX, &made, 0), "size");
+  ExpectRefused(ncclCommWindowRegister(good.comm, good.send, 4096, nullptr, 0), "win");
+  for (const int flags : {16, -1}) {
+    ExpectRefused(ncclCommWindowRegister(good.comm, good.send, 4096, &made, flags), "winFlags");
+  }
+  Expect(made == nullptr, "a failed registration gives no window");
+
+  void* buffer = nullptr;
+  const auto expect_unknown = [&](ncclComm_t comm, ncclWindow_t unknown) {
+    ExpectRefused(ncclWinGetUserPtr(comm, unknown, &buffer), "win");
+    ExpectRefused(ncclCommWindowDeregister(comm, unknown), "win");
+  };
+  ExpectRefused(ncclWinGetUserPtr(nullptr, window, &buffer), "comm");
+  ExpectRefused(ncclWinGetUserPtr(good.comm, nullptr, &buffer), "win");
+  ExpectRefused(ncclWinGetUserPtr(good.comm, window, nullptr), "outUserPtr");
+  ExpectRefused(ncclCommWindowDeregister(nullptr, window), "comm");
+  expect_unknown(good.comm, static_cast<ncclWindow_t>(good.send));
+  expect_unknown(other_comm, window);
+  ExpectResult(ncclCommDeregister(good.comm, window), ncclInvalidUsage);
+  Require(ncclWinGetUserPtr(good.comm, window, &buffer));
+  Expect(buffer == good.send, "the window is still there");
+  Require(ncclCommWindowDeregister(good.comm, window));
+  expect_unknown(good.comm, window);
+  Require(ncclCommWindowDeregister(good.comm, nullptr));
+}
+
+void CheckBadSuspensions(ncclComm_t comm) {
+  Step("bad suspensions and statistics");
+  uint64_t value = 0;
+  ExpectRefused(ncclCommSuspend(nullptr, NCCL_SUSPEND_MEM), "comm");
+  for (const int flags : {0, 2, 3, -1}) ExpectRefused(ncclCommSuspend(comm, flags), "flags");
+  ExpectRefused(ncclCommResume(nullptr), "comm");
+  ExpectResult(ncclCommResume(comm), ncclInvalidUsage);
+  ExpectRefused(ncclCommMemStats(nullptr, ncclStatGpuMemTotal, &value), "comm");
+  ExpectRefused(ncclCommMemStats(comm, ncclStatGpuMemTotal, nullptr), "value");
+  for (const int stat : {4, 99, -1}) {
+    ExpectRefused(ncclCommMemStats(comm, FromInt<ncclCommMemStat_t>(stat), &value), "stat");
+  }
+}
+
+// For rank 0 of 2. Were the handle cleared, nobody could free the communicator.
+void CheckBadChildrenInTheParentsPlace(ncclComm_t parent) {
+  Step("bad children whose newcomm is the variable that holds comm");
+  ncclComm_t comm = parent;
+  const auto expect_kept = [&](ncclResult_t result, std::string_view name,
+                               Where where = Where::current()) {
+    ExpectRefused(result, name, where);
+    Expect(std::exchange(comm, parent) == parent, "the variable keeps the parent", where);
+  };
+  ncclConfig_t bad = NCCL_CONFIG_INITIALIZER;
+  bad.blocking = 2;
+  int ranks[] = {0, 1, 2};
+  expect_kept(ncclCommSplit(comm, 0, 0, &comm, &bad), "blocking");
+  expect_kept(ncclCommSplit(comm, NCCL_SPLIT_NOCOLOR, 0, &comm, &bad), "blocking");
+  expect_kept(ncclCommShrink(comm, nullptr, 1, &comm, nullptr, 0), "excludeRanksList");
+  expect_kept(ncclCommShrink(comm, &ranks[0], 1, &comm, nullptr, 0), "excludeRanksList");
+  expect_kept(ncclCommShrink(comm, &ranks[2], 1, &comm, nullptr, 0), "excludeRanksList");
+  expect_kept(ncclCommShrink(comm, &ranks[1], 1, &comm, nullptr, 2), "shrinkFlags");
+  expect_kept(ncclCommShrink(comm, &ranks[1], 1, &comm, &bad, 0), "blocking");
+  expect_kept(ncclCommGrow(comm, 2, nullptr, -1, &comm, nullptr), "nRanks");
+  expect_kept(ncclCommGrow(comm, 3, nullptr, 0, &comm, nullptr), "rank");
+  expect_kept(ncclCommGrow(comm, 3, nullptr, -1, &comm, &bad), "blocking");
+}
+
 void CheckArguments(Rank& rank) {
   const Member member = rank.Join();
   const Member other = rank.Join();
+  ncclWindow_t window = RegisterWindow(member, rank.device());
   CheckQueries(rank, member.comm);
   rank.Barrier();
   if (rank.index() == 0) {
@@ -322,6 +418,10 @@ void CheckArguments(Rank& rank) {
     CheckBadOperators(good, other.comm);
     CheckBadCollectiveConfigs(good);
     CheckBadRegistrations(good, other.comm);
+    CheckBadAllocations(device);
+    CheckBadWindows(good, other.comm, window);
+    CheckBadSuspensions(member.comm);
+    CheckBadChildrenInTheParentsPlace(member.comm);
     Step("an empty call, which needs neither buffers nor peers");
     Require(ncclAllReduce(nullptr, nullptr, 0, ncclFloat32, ncclSum, member.comm, good.stream));
   }
@@ -331,6 +431,7 @@ void CheckArguments(Rank& rank) {
   Script script(rank, rank.device());
   script.AddRing(member, 1000);
   script.Run(Grouping::kSections);
+  RegisterWindow(member, rank.device());
   rank.Destroy(other);
   rank.Destroy(member);
 }

@@ -118,7 +118,8 @@ int RunSuite(const Options& options) {
   std::vector<Job> jobs;
   for (const auto add :
        {AddArgumentJobs, AddCollectiveJobs, AddOptionJobs, AddMessageJobs, AddGroupJobs,
-        AddLongGroupJobs, AddStreamJobs, AddHostStreamJobs, AddFailureJobs}) {
+        AddLongGroupJobs, AddStreamJobs, AddHostStreamJobs, AddFailureJobs, AddWindowJobs,
+        AddWindowFailureJobs, AddOneSidedJobs, AddCopyEngineJobs, AddSuspendJobs}) {
     add(options, jobs);
   }
   for (const Job& job : jobs) {

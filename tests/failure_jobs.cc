@@ -23,35 +23,6 @@ namespace {
 
 constexpr int kRanks = 3;
 
-ncclResult_t AsyncError(ncclComm_t comm) {
-  ncclResult_t state = ncclInternalError;
-  Require(ncclCommGetAsyncError(comm, &state));
-  return state;
-}
-
-// Follows a call that returned `returned` and must fail. A CPU rank says so at once; a GPU rank
-// says so later, and holds its stream. A rank that `may_finish` needs nothing that went wrong, and
-// only has to hear of it. Aborts the communicator.
-void ExpectFailure(Rank& rank, ncclComm_t comm, ncclResult_t returned, ncclResult_t expected,
-                   std::initializer_list<std::string_view> phrases, bool may_finish = false,
-                   Where where = Where::current()) {
-  const bool on_gpu = rank.options().has_streams();
-  // A GPU rank may know of the failure already, and refuse the call.
-  if (returned != ncclSuccess || (!on_gpu && !may_finish)) ExpectResult(returned, expected, where);
-  while (AsyncError(comm) == ncclSuccess) absl::SleepFor(absl::Milliseconds(1));
-  ExpectResult(AsyncError(comm), expected, where);
-  ExpectMentions(ncclGetLastError(comm), phrases, where);
-  rank.Barrier();
-  ExpectResult(AsyncError(comm), expected, where);
-  if (on_gpu && returned == ncclSuccess && !may_finish) {
-    Expect(!rank.device().Idle(), "the stream is held until the abort", where);
-  }
-  rank.Barrier();
-  Require(ncclCommAbort(comm), where);
-  rank.device().Synchronize();
-  rank.Barrier();
-}
-
 // A communicator that has done some work, so that its failing call is not its first.
 ncclComm_t UsedCommunicator(Rank& rank) {
   const Member member = rank.Join();
@@ -218,8 +189,7 @@ void CheckAbortBeforeLatePeer(Rank& rank) {
     if (rank.index() == 1) {
       Require(call());
       call();  // May know of the failure already.
-      while (AsyncError(comm) == ncclSuccess) absl::SleepFor(absl::Milliseconds(1));
-      ExpectResult(AsyncError(comm), ncclRemoteError);
+      ExpectResult(AwaitAsyncError(comm), ncclRemoteError);
       Require(ncclCommAbort(comm));
       device.Synchronize();
     }
@@ -291,6 +261,24 @@ void CheckDepartureOfAPeer(Rank& rank) {
 }
 
 }  // namespace
+
+void ExpectFailure(Rank& rank, ncclComm_t comm, ncclResult_t returned, ncclResult_t expected,
+                   std::initializer_list<std::string_view> phrases, bool may_finish, Where where) {
+  const bool on_gpu = rank.options().has_streams();
+  // A GPU rank may know of the failure already, and refuse the call.
+  if (returned != ncclSuccess || (!on_gpu && !may_finish)) ExpectResult(returned, expected, where);
+  ExpectResult(AwaitAsyncError(comm), expected, where);
+  ExpectMentions(ncclGetLastError(comm), phrases, where);
+  rank.Barrier();
+  ExpectResult(AsyncError(comm), expected, where);
+  if (on_gpu && returned == ncclSuccess && !may_finish) {
+    Expect(!rank.device().Idle(), "the stream is held until the abort", where);
+  }
+  rank.Barrier();
+  Require(ncclCommAbort(comm), where);
+  rank.device().Synchronize();
+  rank.Barrier();
+}
 
 void AddFailureJobs(const Options& options, std::vector<Job>& jobs) {
   for (const Launch launch : options.launches) {

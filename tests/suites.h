@@ -4,6 +4,7 @@
 #pragma once
 
 #include <functional>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -14,24 +15,37 @@
 #include "tests/harness/calls.h"
 #include "tests/harness/job.h"
 #include "tests/harness/rank.h"
+#include "tests/harness/report.h"
 
 namespace rccl::test {
 
 void AddArgumentJobs(const Options& options, std::vector<Job>& jobs);
 void AddCollectiveJobs(const Options& options, std::vector<Job>& jobs);
+void AddCopyEngineJobs(const Options& options, std::vector<Job>& jobs);
 void AddFailureJobs(const Options& options, std::vector<Job>& jobs);
 void AddGroupJobs(const Options& options, std::vector<Job>& jobs);
 void AddHostStreamJobs(const Options& options, std::vector<Job>& jobs);
 void AddLongGroupJobs(const Options& options, std::vector<Job>& jobs);
 void AddMessageJobs(const Options& options, std::vector<Job>& jobs);
+void AddOneSidedJobs(const Options& options, std::vector<Job>& jobs);
 void AddOptionJobs(const Options& options, std::vector<Job>& jobs);
 void AddStreamJobs(const Options& options, std::vector<Job>& jobs);
+void AddSuspendJobs(const Options& options, std::vector<Job>& jobs);
+void AddWindowJobs(const Options& options, std::vector<Job>& jobs);
+void AddWindowFailureJobs(const Options& options, std::vector<Job>& jobs);
 
 // Replays graphs with new data, among eager calls. For GPUs.
 void CheckGraphs(Rank& rank, const Member& member, CallMaker& maker);
 
 // What GPU streams and host streams have in common. For an asynchronous device.
 void CheckStreamOrder(Rank& rank, const Member& member, CallMaker& maker);
+
+// Collective. Follows a call that returned `returned` and must fail. A CPU rank says so at once; a
+// GPU rank says so later, and holds its stream. A rank that `may_finish` needs nothing that went
+// wrong, and only has to hear of it. Aborts the communicator.
+void ExpectFailure(Rank& rank, ncclComm_t comm, ncclResult_t returned, ncclResult_t expected,
+                   std::initializer_list<std::string_view> phrases, bool may_finish = false,
+                   Where where = Where::current());
 
 // `name` is "Suite.Behaviour"; the job's has its shape too.
 inline Job MakeJob(std::string_view name, std::function<void(Rank&)> body, int rank_count,

@@ -92,7 +92,7 @@ bool Batch::Place(Entry entry) {
   entry.begin = used_bytes();
   const Part part = entry.part();
   const uint64_t shape = Mix(call.seed, call.count);
-  const uint64_t choices = Mix(shape, member.rank);
+  const uint64_t choices = member.symmetric ? 0 : Mix(shape, member.rank);
   size_t end = entry.begin + sizeof(uint64_t);
   const auto place = [&](size_t size_bytes) {
     const size_t skew = shape % 3 == 0 ? 0 : Mix(choices, end) % 32 * part.type().size_bytes;
@@ -104,7 +104,8 @@ bool Batch::Place(Entry entry) {
     if (call.count > 0 || choices % 2 == 0) {
       (entry.role == Role::kSend ? entry.send : entry.receive) = place(part.SendBytes());
     }
-  } else if (part.in_place()) {
+  } else if (part.in_place() ||
+             (member.symmetric && call.placement == reference::Placement::kInPlace)) {
     const size_t outer = place(std::max(part.SendBytes(), part.ReceiveBytes()));
     const size_t inner = outer + part.InPlaceOffsetBytes();
     const bool gathers = part.SendBytes() < part.ReceiveBytes();
@@ -113,6 +114,10 @@ bool Batch::Place(Entry entry) {
   } else {
     if (part.sends() || choices % 2 == 0) entry.send = place(part.SendBytes());
     if (part.receives() || choices % 2 == 0) entry.receive = place(part.ReceiveBytes());
+    if (member.symmetric && Mix(shape, member.rank) % 2 == 0) {
+      if (!part.sends()) entry.send.reset();
+      if (!part.receives()) entry.receive.reset();
+    }
   }
   if (call.biased) entry.bias = place(part.ReceiveBytes());
   entry.end = AfterGuard(end);
@@ -225,11 +230,16 @@ void Batch::DestroyOperator(Entry& entry) {
   entry.custom_op.reset();
 }
 
-void Batch::Issue(size_t index, int stream, Where where) {
+ncclResult_t Batch::TryIssue(size_t index, int stream) {
   Entry& entry = entries_[index];
   Step(entry.Describe());
-  Require(Enqueue(entry, stream), where);
-  DestroyOperator(entry);
+  const ncclResult_t result = Enqueue(entry, stream);
+  if (result == ncclSuccess) DestroyOperator(entry);
+  return result;
+}
+
+void Batch::Issue(size_t index, int stream, Where where) {
+  Require(TryIssue(index, stream), where);
 }
 
 void Batch::IssueWithConfig(size_t index, const ncclCollConfig_t* config, Where where) {

@@ -58,6 +58,8 @@ class Batch {
   void Upload(int stream = 0);
   // Makes call `index`, then destroys its operator.
   void Issue(size_t index, int stream = 0, Where where = Where::current());
+  // The same for a call that may fail.
+  ncclResult_t TryIssue(size_t index, int stream = 0);
   // The same with a collective's Config form.
   void IssueWithConfig(size_t index, const ncclCollConfig_t* config,
                        Where where = Where::current());

@@ -21,6 +21,7 @@ struct Board {
     std::atomic<uint32_t> barriers;  // How many the rank has reached, or kLeft.
     std::atomic<uint32_t> steps;     // How many it has begun; the parent's sign of life.
     char step[512];                  // The latest.
+    int64_t number;                  // For the other ranks, between two barriers.
   };
 
   Seat seats[kMaxRanks];

@@ -152,4 +152,9 @@ CallMaker::Calls CallMaker::Bursts() {
   return calls;
 }
 
+CallMaker::Calls CallMaker::Enlarged(Calls calls, size_t size_bytes) {
+  for (Call& call : calls) call.count = CountFor(call, size_bytes) + 1 + Draw(300);
+  return calls;
+}
+
 }  // namespace rccl::test

@@ -36,6 +36,8 @@ class CallMaker {
   Calls Random(int count);
   // Runs of one collective at one size, which reuse the same slots most quickly; thinned.
   Calls Bursts();
+  // The same calls, with a little more than `size_bytes` in the larger buffer of each.
+  Calls Enlarged(Calls calls, size_t size_bytes);
 
  private:
   uint64_t Draw(uint64_t bound);

@@ -1,7 +1,5 @@
 #include "tests/harness/device.h"
 
-#include <sys/mman.h>
-
 #include <bit>
 #include <cstdint>
 #include <cstring>
@@ -13,15 +11,6 @@
 
 namespace rccl::test {
 namespace {
-
-std::byte* MapPages(size_t size_bytes) {
-  void* pages =
-      mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (pages == MAP_FAILED) GiveUp("out of host memory");
-  // Only a hint, which makes gigabytes much quicker to touch.
-  if (size_bytes >> 30 != 0) madvise(pages, size_bytes, MADV_HUGEPAGE);
-  return static_cast<std::byte*>(pages);
-}
 
 // The library never counts nodes, so the driver table cannot. May change the graph.
 size_t CountNodes(gpu::Driver& driver, int ordinal, gpu::Graph graph) {
@@ -48,20 +37,12 @@ size_t CountNodes(gpu::Driver& driver, int ordinal, gpu::Graph graph) {
 }  // namespace
 
 Device::Device(gpu::Driver* driver, int ordinal, size_t memory_bytes, size_t mirror_bytes)
-    : driver_(driver),
-      ordinal_(ordinal),
-      memory_bytes_(memory_bytes),
-      mirror_(MapPages(mirror_bytes), mirror_bytes) {
-  if (driver_ == nullptr) {
-    memory_ = MapPages(memory_bytes);
-    return;
-  }
+    : driver_(driver), ordinal_(ordinal), mirror_(nullptr, 0, mirror_bytes, Source::kPlain) {
+  if (driver_ != nullptr) context_ = Require(driver_->RetainContext(ordinal));
+  Reallocate(Source::kPlain, memory_bytes);
+  if (driver_ == nullptr) return;
   fnuz_ = Require(driver_->Properties(ordinal)).architecture.starts_with("gfx942");
-  context_ = Require(driver_->RetainContext(ordinal));
-  MakeCurrent();
-  memory_ =
-      static_cast<std::byte*>(Require(driver_->Allocate(memory_bytes, gpu::Coherence::kPrivate)));
-  Require(driver_->RegisterHost(mirror_.data(), mirror_.size()));
+  Require(driver_->RegisterHost(mirror().data(), mirror().size()));
   for (gpu::Stream& stream : streams_) stream = Require(driver_->CreateStream());
 }
 
@@ -69,15 +50,25 @@ Device::~Device() {
   if (driver_ == nullptr) {
     SynchronizeAll();
     for (const gpu::Stream stream : streams_) Require(rcclHostStreamDestroy(stream));
-    munmap(memory_, memory_bytes_);
   } else {
     SynchronizeAll();
     for (const gpu::Stream stream : streams_) Require(driver_->DestroyStream(stream));
-    Require(driver_->UnregisterHost(mirror_.data()));
-    Require(driver_->Free(memory_));
+    Require(driver_->UnregisterHost(mirror().data()));
+    memory_.reset();
     Require(driver_->ReleaseContext(ordinal_));
   }
-  munmap(mirror_.data(), mirror_.size());
+}
+
+void Device::Reallocate(Source source, size_t size_bytes) {
+  if (size_bytes == 0) size_bytes = memory_bytes();
+  MakeCurrent();
+  memory_.reset();
+  memory_ = std::make_unique<Buffer>(driver_, ordinal_, size_bytes, source);
+}
+
+bool Device::Renew() {
+  MakeCurrent();
+  return memory_->Renew();
 }
 
 void Device::MakeAsynchronous() {
@@ -95,20 +86,20 @@ void Device::MakeCurrent() const {
 
 void Device::Upload(size_t size_bytes, int stream, size_t offset) const {
   if (driver_ == nullptr) {
-    std::memcpy(memory_ + offset, mirror_.data(), size_bytes);
+    std::memcpy(memory() + offset, mirror().data(), size_bytes);
     return;
   }
   MakeCurrent();
-  Require(driver_->Copy(memory_ + offset, mirror_.data(), size_bytes, streams_[stream]));
+  Require(driver_->Copy(memory() + offset, mirror().data(), size_bytes, streams_[stream]));
 }
 
 void Device::Download(size_t size_bytes, int stream, size_t offset) const {
   Synchronize(stream);
   if (driver_ == nullptr) {
-    std::memcpy(mirror_.data(), memory_ + offset, size_bytes);
+    std::memcpy(mirror().data(), memory() + offset, size_bytes);
     return;
   }
-  Require(driver_->Copy(mirror_.data(), memory_ + offset, size_bytes, streams_[stream]));
+  Require(driver_->Copy(mirror().data(), memory() + offset, size_bytes, streams_[stream]));
   Synchronize(stream);
 }
 

@@ -4,9 +4,11 @@
 #include <array>
 #include <cstddef>
 #include <functional>
+#include <memory>
 #include <span>
 
 #include "base/gpu/driver.h"
+#include "tests/harness/buffer.h"
 
 namespace rccl::test {
 
@@ -30,13 +32,20 @@ class Device {
   bool fnuz() const { return fnuz_; }
   gpu::Context context() const { return context_; }
   gpu::Stream stream(int index = 0) const { return streams_[index]; }
-  std::byte* memory() const { return memory_; }
+  std::byte* memory() const { return memory_->bytes().data(); }
+  size_t memory_bytes() const { return memory_->bytes().size(); }
   // Pinned host memory, through which data goes to and from memory().
-  std::span<std::byte> mirror() const { return mirror_; }
+  std::span<std::byte> mirror() const { return mirror_.bytes(); }
 
   // Gives the CPU host streams from now on. A GPU keeps its own.
   void MakeAsynchronous();
   bool asynchronous() const { return streams_[0] != nullptr; }
+
+  // Frees memory(), which starts out plain, and takes other. A `size_bytes` of 0 keeps the size.
+  // These two may wait for running kernels.
+  void Reallocate(Source source, size_t size_bytes = 0);
+  // See Buffer::Renew.
+  bool Renew();
 
   void MakeCurrent() const;
   // Enqueues a copy of the mirror's first bytes to memory() + `offset`. No stream may be busy: a
@@ -51,12 +60,11 @@ class Device {
  private:
   gpu::Driver* driver_;
   int ordinal_;
-  size_t memory_bytes_;
   bool fnuz_ = false;
   gpu::Context context_ = nullptr;
   std::array<gpu::Stream, kStreamCount> streams_ = {};
-  std::byte* memory_ = nullptr;
-  std::span<std::byte> mirror_;
+  std::unique_ptr<Buffer> memory_;
+  Buffer mirror_;
 };
 
 // What `enqueue` puts on a GPU's stream 0, captured and ready to replay.

@@ -52,6 +52,8 @@ struct Job {
   // For processes on GPUs, the devices that each rank sees, in the order of their ordinals. Empty
   // for all of them. A machine that has too few skips the job.
   std::vector<std::vector<int>> visible_devices = {};
+  // Each process logs at level INFO to a file in memory, which NCCL_DEBUG_FILE names.
+  bool keeps_log = false;
 };
 
 }  // namespace rccl::test

@@ -59,6 +59,12 @@ void SetEnvironment(const Options& options, const Job& job, int rank) {
     }
   }
   if (!job.hosts.empty()) setenv("NCCL_HOSTID", absl::StrCat("host", job.hosts[rank]).c_str(), 1);
+  if (job.keeps_log) {
+    const int log = memfd_create("log", MFD_CLOEXEC);
+    if (log < 0) GiveUp("cannot make a file for the log");
+    setenv("NCCL_DEBUG", "INFO", 1);
+    setenv("NCCL_DEBUG_FILE", absl::StrCat("/proc/self/fd/", log).c_str(), 1);
+  }
   for (const auto& [name, value] : job.environment) {
     value.empty() ? unsetenv(name.c_str()) : setenv(name.c_str(), value.c_str(), 1);
   }

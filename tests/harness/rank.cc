@@ -36,6 +36,15 @@ void Rank::Barrier() {
   }
 }
 
+std::vector<int64_t> Rank::Share(int64_t number) {
+  board_.seats[index_].number = number;
+  Barrier();
+  std::vector<int64_t> numbers(count());
+  for (int peer = 0; peer < count(); ++peer) numbers[peer] = board_.seats[peer].number;
+  Barrier();
+  return numbers;
+}
+
 ncclUniqueId Rank::ShareId() {
   if (index_ == (ids_shared_++ % 2 == 0 ? 0 : count() - 1)) Require(ncclGetUniqueId(&board_.id));
   Barrier();
@@ -63,9 +72,7 @@ Member Rank::Join(ncclConfig_t* config) {
 void Rank::Destroy(const Member& member) {
   Step("destroying the communicator");
   device_->SynchronizeAll();
-  ncclResult_t state = ncclInternalError;
-  Require(ncclCommGetAsyncError(member.comm, &state));
-  ExpectResult(state, ncclSuccess);
+  ExpectResult(AsyncError(member.comm), ncclSuccess);
   Barrier();
   Require(ncclCommDestroy(member.comm));
 }

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "base/gpu/driver.h"
 #include "rccl/rccl.h"
@@ -20,6 +21,9 @@ struct Member {
   ncclComm_t comm = nullptr;
   int rank = 0;
   reference::World world;
+  // Batches keep the promise of a symmetric window: the ranks have their buffers at equal offsets.
+  // That holds up to a batch's first all-to-all-v, message, or call in place on only some ranks.
+  bool symmetric = false;
 };
 
 // Belongs to one thread. Any failure ends the job.
@@ -31,6 +35,7 @@ class Rank {
   const Options& options() const { return options_; }
   int index() const { return index_; }
   int count() const { return job_.rank_count; }
+  bool has_own_process() const { return job_.launch == Launch::kProcesses; }
   // The same on all ranks, and different for each test.
   uint64_t seed() const { return seed_; }
   size_t max_bytes() const { return job_.max_bytes != 0 ? job_.max_bytes : options_.max_bytes; }
@@ -41,6 +46,8 @@ class Rank {
 
   // Waits for all ranks that have not left.
   void Barrier();
+  // Collective. Gives each rank's number.
+  std::vector<int64_t> Share(int64_t number);
   // Collective. The last rank and the first take turns to make the id.
   ncclUniqueId ShareId();
   // Collective. Makes a communicator of all ranks, on device().

@@ -92,6 +92,17 @@ void Require(const absl::Status& status, Where where) {
   if (!status.ok()) GiveUp(status.ToString(), where);
 }
 
+ncclResult_t AsyncError(ncclComm_t comm, Where where) {
+  ncclResult_t state = ncclInternalError;
+  Require(ncclCommGetAsyncError(comm, &state), where);
+  return state;
+}
+
+ncclResult_t AwaitAsyncError(ncclComm_t comm, Where where) {
+  while (AsyncError(comm, where) == ncclSuccess) usleep(1000);
+  return AsyncError(comm, where);
+}
+
 void SkipForMissingHardware(std::string_view reason) {
   Store(reason, this_board->missing_hardware);
   EndJob();

@@ -41,6 +41,10 @@ T Require(absl::StatusOr<T> result, Where where = Where::current()) {
   return *std::move(result);
 }
 
+// The communicator's state, at once or once it is no longer ncclSuccess.
+ncclResult_t AsyncError(ncclComm_t comm, Where where = Where::current());
+ncclResult_t AwaitAsyncError(ncclComm_t comm, Where where = Where::current());
+
 // Ends the job, whose test is then skipped.
 [[noreturn]] void SkipForMissingHardware(std::string_view reason);
 

@@ -277,6 +277,11 @@ void CheckBadArguments(Participant& me) {
     }
     refused(ncclCommShrink(comm, &two, 1, &made, nullptr, 2));
 
+    Step("bad calls whose newcomm is the parent's own variable");
+    refused(ncclCommShrink(comm, &two, 0, &comm, nullptr, NCCL_SHRINK_DEFAULT));
+    refused(ncclCommGrow(comm, 2, &id, -1, &comm, nullptr));
+    Expect(comm == parent.handle, "a refused call keeps the parent's handle");
+
     Step("bad grows");
     refused(ncclCommGetUniqueId(nullptr, &id));
     refused(ncclCommGetUniqueId(comm, nullptr));

@@ -2,14 +2,11 @@
 
 #include <cstdlib>
 #include <cstring>
-#include <filesystem>
-#include <fstream>
 #include <string_view>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
-#include "absl/time/clock.h"
+#include "tests/harness/holdings.h"
 #include "tools/perf/open_mpi.h"
 
 namespace rccl::test {
@@ -53,44 +50,6 @@ class MpiMeeting final : public Meeting {
  private:
   const perf::OpenMpi mpi_;
 };
-
-// What this process holds, by name. The fake GPU keeps its threads for good.
-struct Holdings {
-  Holdings() {
-    std::error_code gone;
-    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
-      descriptors.push_back(std::filesystem::read_symlink(entry, gone));
-    }
-    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/task")) {
-      std::string name;
-      if (std::getline(std::ifstream(entry.path() / "comm"), name) && name != "fake-gpu") {
-        threads.push_back(name);
-      }
-    }
-  }
-
-  std::string Describe() const {
-    return absl::StrCat("descriptors {", absl::StrJoin(descriptors, " "), "} and threads {",
-                        absl::StrJoin(threads, " "), "}");
-  }
-
-  std::vector<std::string> descriptors;
-  std::vector<std::string> threads;
-};
-
-// The library may still be freeing in the background.
-void ExpectReturnTo(const Holdings& before) {
-  Step("waiting for descriptors and threads to go");
-  const absl::Time deadline = absl::Now() + absl::Seconds(15);
-  for (Holdings now; now.descriptors.size() > before.descriptors.size() ||
-                     now.threads.size() > before.threads.size();
-       now = Holdings()) {
-    if (absl::Now() > deadline) {
-      GiveUp(absl::StrCat("the process has ", now.Describe(), ", but had ", before.Describe()));
-    }
-    absl::SleepFor(absl::Milliseconds(2));
-  }
-}
 
 void RunBody(const Case& chosen, Rank& rank, Meeting& meeting) {
   const auto run = [&] {
