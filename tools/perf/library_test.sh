@@ -39,14 +39,33 @@ test_against_another_communicator() {
   grep -qE '^# +all +all +[0-9.]+  \(18 cells\)' "$out"
 }
 
-test_against_mpi() {
+test_registered_buffers_and_windows() {
+  local kind
+  for kind in registered windows; do
+    expect_rows 20 "${perf[@]}" --collective all,sendrecv --ranks 3 -R $kind -r 1
+    grep -q "^# Buffers: $kind;" "$out"
+    expect_rows 20 "${perf[@]}" --collective all,sendrecv -t 3 -R $kind -x zero -m 2 \
+      --against ./librccl.so
+  done
+}
+
+# expect_rows_against_mpi COUNT FLAG...
+expect_rows_against_mpi() {
   export HOME=$TEST_TMPDIR
   export ASAN_OPTIONS=detect_leaks=0 # Open MPI leaks.
   export TSAN_OPTIONS=report_bugs=0  # Its threads synchronise where TSan cannot see.
-  expect_rows $(((3 * 2 + 7) * 3 * 2)) "$mpirun" -n 3 --oversubscribe --allow-run-as-root \
+  expect_rows "$1" "$mpirun" -n 3 --oversubscribe --allow-run-as-root \
     --mca plm isolated --mca btl self,vader --mca btl_vader_single_copy_mechanism none \
-    --mca oob_tcp_if_include lo "${perf[@]}" --against mpi -d int8,half,double -o sum,max -r 2 \
-    --collective all,sendrecv
+    --mca oob_tcp_if_include lo "${perf[@]}" --against mpi --collective all,sendrecv "${@:2}"
+}
+
+test_mpi_runs_on_the_librarys_windows() {
+  expect_rows_against_mpi 20 -R 2
+  grep -q "^# Buffers: windows; .*of library for peer1" "$out"
+}
+
+test_against_mpi() {
+  expect_rows_against_mpi $(((3 * 2 + 7) * 3 * 2)) -d int8,half,double -o sum,max -r 2
   grep -q "^# peer1 .*Open MPI" "$out"
   # MPI cannot reduce halves.
   grep -qE '^# +all_reduce +eager +[0-9.]+  \(16 cells\)' "$out"
