@@ -203,6 +203,16 @@ TEST_P(ControlPlaneTest, AWithdrawalIsHeardBeforeTheDepartureAndEndsOnlyAllGathe
   EXPECT_THAT(recorder.Heard(2), testing::ElementsAre("1 withdrew", "1 left"));
 }
 
+TEST_P(ControlPlaneTest, ARankThatWithdrawsAfterAnAllGatherSpoilsItForNobody) {
+  for (int round = 0; round < 20; ++round) {
+    Teams teams = JoinAll(5);
+    InParallel(5, [&](int rank) {
+      EXPECT_OK(teams[rank]->AllGather("", Patiently()));
+      teams[rank]->Withdraw();
+    });
+  }
+}
+
 TEST_P(ControlPlaneTest, AListenerGetsTheLettersOfItsTagOnly) {
   std::atomic<int> sender = -1;
   Teams teams = JoinAll(2);

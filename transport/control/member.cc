@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 
@@ -28,9 +29,9 @@ absl::StatusOr<std::optional<Frame>> Member::Take(int from, uint64_t tag, Heed h
     return std::move(letters_.extract(letter).mapped());
   }
   if (heed != Heed::kNothing) RETURN_IF_ERROR(first_failure_.failure);
-  if (heed == Heed::kFailuresAndWithdrawals && first_withdrawn_) {
+  if (heed == Heed::kFailuresAndWithdrawals && tag >= first_forsaken_tag_) {
     return absl::UnavailableError(
-        absl::StrCat(roster_.Describe(*first_withdrawn_),
+        absl::StrCat(roster_.Describe(forsaker_),
                      " has stopped because the communicator was aborted or revoked"));
   }
   if (news_.HasDeparted(from) && !rumours_.contains(from)) {
@@ -179,7 +180,11 @@ void Member::Learn(const NewsItem& item) {
     return;
   }
   if (first_failure_.failure.ok() && !item.is_withdrawal()) first_failure_ = item;
-  if (!first_withdrawn_ && item.is_withdrawal()) first_withdrawn_ = item.rank;
+  if (uint64_t tag = 0; item.is_withdrawal() && absl::SimpleAtoi(item.failure.message(), &tag) &&
+                        tag < first_forsaken_tag_) {
+    first_forsaken_tag_ = tag;
+    forsaker_ = item.rank;
+  }
   if (item.rank != rank_) history_.push_back(item);
   changed_.notify_all();
 }

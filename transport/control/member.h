@@ -93,7 +93,9 @@ class Member {
   std::set<int> rumours_;
   std::vector<NewsItem> history_;
   NewsItem first_failure_;
-  std::optional<int> first_withdrawn_;
+  // The earliest all-gather that a rank has withdrawn from, and that rank.
+  uint64_t first_forsaken_tag_ = UINT64_MAX;
+  int forsaker_ = 0;
   bool leaving_ = false;
   bool has_left_ = false;
 };

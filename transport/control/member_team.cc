@@ -1,6 +1,7 @@
 #include "transport/control/member_team.h"
 
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <optional>
 #include <utility>
@@ -78,6 +79,7 @@ class MemberTeam final : public Team {
     ASSIGN_OR_RETURN(std::vector<std::string> all,
                      Gather(turn, member_.roster(), rank(), next_all_gather_tag_++, bytes, limit,
                             [](int place) { return place; }));
+    unfinished_tag_ = next_all_gather_tag_;
     RETURN_IF_ERROR(turn.AwaitFlush(limit, [&] { return member_.Flushed(); }));
     return all;
   }
@@ -117,7 +119,7 @@ class MemberTeam final : public Team {
                                     : cause);
   }
 
-  void Withdraw() override { Spread(absl::CancelledError()); }
+  void Withdraw() override { Spread(absl::CancelledError(absl::StrCat(unfinished_tag_.load()))); }
 
   void Observe(TeamObserver* observer) override {
     std::shared_ptr<Audience> previous;
@@ -211,6 +213,7 @@ class MemberTeam final : public Team {
   Switchboard& board_;
   Member& member_;
   // These change only during a Turn.
+  std::atomic<uint64_t> unfinished_tag_ = kFirstAllGatherTag;
   uint64_t next_all_gather_tag_ = kFirstAllGatherTag;
   std::map<uint64_t, uint64_t> conferences_;  // How many so far, by the hash of their list.
   std::shared_ptr<Audience> audience_;

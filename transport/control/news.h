@@ -17,8 +17,10 @@ inline constexpr uint32_t kMaxAnnouncements = 8;
 
 struct NewsItem {
   int rank = 0;
-  absl::Status failure;  // OK for the rank's departure, and kCancelled for its withdrawal.
-  uint32_t serial = 0;   // Counts the rank's announcements from 0.
+  // OK for the rank's departure. kCancelled for its withdrawal, with the tag of the first
+  // all-gather that it has not finished as the message.
+  absl::Status failure;
+  uint32_t serial = 0;  // Counts the rank's announcements from 0.
 
   bool is_withdrawal() const { return absl::IsCancelled(failure); }
 };

@@ -74,7 +74,7 @@ class Team {
   using Listener = std::function<void(int rank, Letter letter)>;
   virtual void Listen(uint32_t tag, Listener listener) = 0;
   // Collective, in O(log size) rounds. Returns every rank's bytes, by rank. Fails as Receive does,
-  // and once any rank has withdrawn.
+  // and once any rank has withdrawn without finishing it.
   virtual absl::StatusOr<std::vector<std::string>> AllGather(std::string_view bytes,
                                                              const WaitLimit& limit) = 0;
 
