@@ -150,10 +150,25 @@ bool ParseLogLevel(std::string_view text, LogLevel& field) {
   return true;
 }
 
-template <auto kParse, auto kField>
-bool Into(std::string_view text, Settings& settings) {
-  return kParse(text, settings.*kField);
+template <typename T>
+std::string Print(const T& value) {
+  return absl::StrCat(value);
 }
+std::string Print(Backend value) { return Name(value); }
+std::string Print(absl::Duration value) { return absl::FormatDuration(value); }
+std::string Print(LogLevel value) {
+  constexpr const char* kNames[] = {"ERROR", "VERSION", "WARN", "INFO", "TRACE"};
+  return kNames[static_cast<int>(value)];
+}
+template <typename T>
+std::string Print(const std::optional<T>& value) {
+  return value ? Print(*value) : "";
+}
+
+template <auto kParse, auto kField>
+constexpr Setting::Field Into = {
+    [](std::string_view text, Settings& settings) { return kParse(text, settings.*kField); },
+    [](const Settings& settings) { return Print(settings.*kField); }};
 
 constexpr std::string_view kSwitch = "1 or 0";
 constexpr std::string_view kCount = "a whole number";
@@ -165,6 +180,13 @@ constexpr auto kTable = std::to_array<Setting>({
      Into<ParseLogLevel, &Settings::debug>},
     {"NCCL_DEBUG_FILE", "a path", "Where the log goes", Into<ParseText, &Settings::debug_file>},
     {"RCCL_DEVICE", "hip, cuda or cpu", "The back end", Into<ParseBackend, &Settings::device>},
+    {"NCCL_TOPO_FILE", "a path", "A topology file, which overrides what is discovered",
+     Into<ParseText, &Settings::topology_file>},
+    {"NCCL_TOPO_DUMP_FILE", "a path", "Where rank 0 writes its host's topology",
+     Into<ParseText, &Settings::topology_dump_file>},
+    {"NCCL_IGNORE_CPU_AFFINITY", kSwitch,
+     "Lets the progress thread leave the caller's CPUs to be near its GPU",
+     Into<ParseSwitch<bool>, &Settings::ignore_cpu_affinity>},
     {"NCCL_MULTI_RANK_GPU_ENABLE", kSwitch, "Lets ranks of one communicator share a GPU",
      Into<ParseSwitch<bool>, &Settings::multi_rank_gpu>},
     {"NCCL_CHECK_POINTERS", kSwitch, "Checks the buffers of each call",
@@ -204,6 +226,14 @@ constexpr auto kTable = std::to_array<Setting>({
 
 }  // namespace
 
+std::string Setting::Show(const Settings& settings) const {
+  std::string value = field.print(settings);
+  for (const char* word : {"TOKEN", "SECRET", "KEY", "PASS"}) {
+    if (!value.empty() && absl::StrContains(name, word)) return "(hidden)";
+  }
+  return value;
+}
+
 std::span<const Setting> AllSettings() { return kTable; }
 
 absl::StatusOr<Settings> ParseSettings(SettingSource source) {
@@ -211,7 +241,7 @@ absl::StatusOr<Settings> ParseSettings(SettingSource source) {
   for (const Setting& setting : kTable) {
     const std::string raw = source(setting.name).value_or("");
     const std::string_view text = Unwrap(raw);
-    if (!text.empty() && !setting.parse(text, settings)) {
+    if (!text.empty() && !setting.field.parse(text, settings)) {
       return absl::InvalidArgumentError(
           absl::StrCat(setting.name, "=", Quote(text), " is not valid: it takes ", setting.takes));
     }

@@ -19,6 +19,9 @@ struct Settings {
   LogLevel debug = LogLevel::kError;                  // NCCL_DEBUG
   std::string debug_file;                             // NCCL_DEBUG_FILE
   std::optional<Backend> device;                      // RCCL_DEVICE
+  std::string topology_file;                          // NCCL_TOPO_FILE
+  std::string topology_dump_file;                     // NCCL_TOPO_DUMP_FILE
+  bool ignore_cpu_affinity = false;                   // NCCL_IGNORE_CPU_AFFINITY
   bool multi_rank_gpu = false;                        // NCCL_MULTI_RANK_GPU_ENABLE
   bool check_pointers = false;                        // NCCL_CHECK_POINTERS
   std::optional<bool> blocking;                       // NCCL_COMM_BLOCKING
@@ -42,7 +45,14 @@ struct Setting {
   std::string_view name;
   std::string_view takes;  // Completes "it takes ...".
   std::string_view meaning;
-  bool (*parse)(std::string_view text, Settings& settings);  // False if `text` is not valid.
+  struct Field {
+    bool (*parse)(std::string_view text, Settings& settings);  // False if `text` is not valid.
+    std::string (*print)(const Settings& settings);
+  } field;
+
+  // Its value in `settings`, as one would type it; empty if the library is left to choose. The
+  // value of a secret, whose name has TOKEN, SECRET, KEY or PASS in it, is "(hidden)".
+  std::string Show(const Settings& settings) const;
 };
 
 std::span<const Setting> AllSettings();

@@ -1,5 +1,6 @@
 #include "base/settings.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <fstream>
 #include <map>
@@ -39,6 +40,9 @@ TEST(Settings, EachNameSetsItsOwnField) {
       {{{"RCCL_DEVICE", "HIP"}}, {.device = Backend::kHip}},
       {{{"RCCL_DEVICE", "Cuda"}}, {.device = Backend::kCuda}},
       {{{"RCCL_DEVICE", "cpu"}}, {.device = Backend::kCpu}},
+      {{{"NCCL_TOPO_FILE", "a.xml"}}, {.topology_file = "a.xml"}},
+      {{{"NCCL_TOPO_DUMP_FILE", "b.xml"}}, {.topology_dump_file = "b.xml"}},
+      {{{"NCCL_IGNORE_CPU_AFFINITY", "1"}}, {.ignore_cpu_affinity = true}},
       {{{"NCCL_MULTI_RANK_GPU_ENABLE", "1"}}, {.multi_rank_gpu = true}},
       {{{"NCCL_CHECK_POINTERS", "1"}}, {.check_pointers = true}},
       {{{"NCCL_CUMEM_ENABLE", "0"}}, {.virtual_memory = false}},
@@ -134,6 +138,28 @@ TEST(Settings, ABadValueIsNamedWithWhatWouldDo) {
   }
   EXPECT_EQ(TryParse({{"RCCL_DEVICE", "a\nb"}}).status().message(),
             R"(RCCL_DEVICE="a\nb" is not valid: it takes hip, cuda or cpu)");
+}
+
+TEST(Settings, ShownValuesReadBackTheSame) {
+  const Settings settings = Parse({{"NCCL_DEBUG", "warn"},
+                                   {"RCCL_DEVICE", "HIP"},
+                                   {"NCCL_CUMEM_ENABLE", "off"},
+                                   {"NCCL_COMM_BLOCKING", "no"},
+                                   {"NCCL_BUFFSIZE", "1M"},
+                                   {"NCCL_HOSTID", "seven"},
+                                   {"RCCL_INIT_TIMEOUT", "90.5"}});
+  std::map<std::string_view, std::string> shown;
+  for (const Setting& setting : AllSettings()) shown[setting.name] = setting.Show(settings);
+  EXPECT_TRUE(Parse(Values(shown.begin(), shown.end())) == settings);
+}
+
+TEST(Settings, ASecretIsNotShown) {
+  const Settings settings = Parse({{"NCCL_HOSTID", "seven"}});
+  Setting row = *std::ranges::find(AllSettings(), "NCCL_HOSTID", &Setting::name);
+  EXPECT_EQ(row.Show(settings), "seven");
+  row.name = "RCCL_JOB_TOKEN";
+  EXPECT_EQ(row.Show(settings), "(hidden)");
+  EXPECT_EQ(row.Show(Settings()), "");
 }
 
 TEST(Settings, ComeFromTheEnvironment) {
