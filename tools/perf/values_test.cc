@@ -7,6 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "gtest/gtest.h"
+#include "tools/json/json.h"
 #include "tools/perf/json_report.h"
 #include "tools/perf/options.h"
 #include "tools/perf/pattern.h"
@@ -269,9 +270,9 @@ TEST_F(ReportTest, BothReportsNameTheBuffersAndThePolicy) {
 }
 
 TEST(JsonTest, StringsAreAlwaysValid) {
-  EXPECT_EQ(JsonString("a\\\"\té€😀"), R"("a\\\"\u0009é€😀")");
+  EXPECT_EQ(json::String("a\\\"\té€😀"), R"("a\\\"\u0009é€😀")");
   // A stray byte, an overlong form, a surrogate, and a character cut short.
-  EXPECT_EQ(JsonString("\xff|\xc0\x80|\xed\xa0\x80|\xe2\x82"),
+  EXPECT_EQ(json::String("\xff|\xc0\x80|\xed\xa0\x80|\xe2\x82"),
             R"("\ufffd|\ufffd\ufffd|\ufffd\ufffd\ufffd|\ufffd\ufffd")");
 }
 
