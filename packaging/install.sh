@@ -34,6 +34,7 @@ put 644 include/rccl/rccl.h <$header
 put 644 include/nccl.h <$header
 put 644 include/rccl/host_stream.h <api/include/rccl/host_stream.h
 
+put 755 bin/rccl-info <tools/info/rccl-info
 put 755 bin/rccl-perf <tools/perf/rccl-perf
 put 644 lib/cmake/rccl/rccl-config.cmake <packaging/rccl-config.cmake
 sed "s/@VERSION@/$version/" packaging/rccl-config-version.cmake.in |

@@ -21,7 +21,8 @@ expect_sums() {
 }
 
 test_installs_exactly_these_files() {
-  expect_equal "bin/rccl-perf 755
+  expect_equal "bin/rccl-info 755
+bin/rccl-perf 755
 include/nccl.h 644
 include/rccl/host_stream.h 644
 include/rccl/rccl.h 644
@@ -72,6 +73,12 @@ test_perf_finds_the_library_by_itself() {
   cd /
   RCCL_DEVICE=cpu "$prefix/bin/rccl-perf" --ranks 2 -b 1K -e 1K | tee "$TEST_TMPDIR/perf"
   grep -Eq 'Out of bounds values *: *0\b' "$TEST_TMPDIR/perf"
+}
+
+test_info_needs_nothing_else() {
+  cd /
+  RCCL_DEVICE=cpu "$prefix/bin/rccl-info" >"$TEST_TMPDIR/info"
+  grep -q '^NUMA nodes$' "$TEST_TMPDIR/info"
 }
 
 run_cases

@@ -1,0 +1,114 @@
+#!/usr/bin/env bash
+set -euo pipefail
+source tools/dev/cases.sh
+export RCCL_DEVICE=cpu
+info=tools/info/rccl-info
+file=$TEST_TMPDIR/machine.xml
+
+# describe NAME: two linked GPUs on two nodes, and beside the first a card whose first port is NAME.
+describe() {
+  cat >"$file" <<END
+<system version="2">
+  <cpu numaid="0" affinity="0f">
+    <pci busid="01:00.0" link_speed="16 GT/s">
+      <pci busid="1B:00.0"><gpu dev="0" gcn="gfx942"><xgmi target="9b:00.0" count="2"/></gpu></pci>
+      <pci busid="02:00.0"><nic><net name="$1" port="1" speed="25000"/></nic></pci>
+      <pci busid="02:00.1"><nic><net name="b" port="1" speed="25000"/></nic></pci>
+    </pci>
+  </cpu>
+  <cpu numaid="1" affinity="f0"><pci busid="9b:00.0"><gpu dev="1" gcn="gfx942"/></pci></cpu>
+</system>
+END
+}
+
+# expect_lines LINE... <OUTPUT, whatever the alignment.
+expect_lines() {
+  local output line
+  output=$(sed -E 's/^ +//; s/ +/ /g')
+  for line in "$@"; do
+    grep -Fxq -- "$line" <<<"$output" || die "There is no line" "$line" "in" "$output"
+  done
+}
+
+# expect_refusal MESSAGE ARGUMENT...
+expect_refusal() {
+  local status=0 message
+  message=$($info "${@:2}" 2>&1) || status=$?
+  expect_equal "2 rccl-info: $1" "$status $message"
+}
+
+test_text_gives_paths_and_choices_with_reasons() {
+  describe a
+  $info --topology "$file" | expect_lines \
+    "0000:1b:00.0 GPU 0000:01:00.0 0 - - 12" \
+    "b 1 0000:02:00.1 0 rdma 25000 1 a+b they meet on one card" \
+    "0000:1b:00.0 - XGMI 96" \
+    "0000:9b:00.0 SYS 6.3" \
+    "0000:1b:00.0 a+b 0 PIX the nearest, one of 2 users yes PIX is within PXB" \
+    "0000:9b:00.0 a+b 0 SYS the nearest, one of 2 users no SYS is beyond PXB" \
+    "0000:9b:00.0 1 4-7 the CPUs of NUMA node 1"
+}
+
+test_json_has_a_row_on_each_line() {
+  describe a
+  $info topology --format=JSON --topology="$file" | expect_lines \
+    '{"from": "0000:1b:00.0", "to": "0000:9b:00.0", "kind": "XGMI", "modelled_gb_s": 96},' \
+    '{"gpu": "0000:9b:00.0", "node": 1, "cpus": "4-7", "why": "the CPUs of NUMA node 1"}],'
+}
+
+test_a_hostile_name_stays_text() {
+  describe '&quot;];x\N&#10;&amp;lt;&#27;[2J'$'\xff'
+  $info --topology "$file" --format json |
+    grep -F '{"name": "\"];x\\N\u000a&lt;\u001b[2J\ufffd", "port": 1,'
+  $info --topology "$file" --format dot | expect_lines \
+    '"nic 0" [label="\"];x\\N\\n&amp;lt;\\x1b[2J\\xff+b\nrail 0" fillcolor=khaki];' \
+    '"0000:1b:00.0" -- "0000:9b:00.0" [color=red constraint=false penwidth=2];'
+  $info --topology "$file" | grep -F '"];x\N\x0a&lt;\x1b[2J\xff+b'
+}
+
+test_a_partial_file_gives_assumed_devices() {
+  echo '<system><cpu numaid="0"><pci busid="ffff:ff:01.0"><pci busid="1:0:0.0" class="0x030200"/>
+    <pci busid="2:0:0.0" class="0x020700"/></pci></cpu></system>' >"$file"
+  $info --topology "$file" | expect_lines \
+    "0001:00:00.0 0002:00:00.0 0 PIX the nearest yes PIX is within PXB"
+  $info --topology "$file" | grep "the file is partial"
+}
+
+test_this_machine_reads_back_the_same_and_yields_to_a_file() {
+  $info --format xml >"$file"
+  expect_equal "$(cat "$file")" "$(NCCL_TOPO_FILE=$file $info --format xml)"
+  echo '<system><cpu numaid="99" affinity="3"/></system>' >"$file"
+  NCCL_TOPO_FILE=$file $info | expect_lines "99 - 0-1 - - -"
+}
+
+test_settings_are_all_shown_with_their_values() {
+  expect_equal "$(grep -Po '^\| .\K\w+' docs/settings.md | grep CCL_)" \
+    "$($info settings | awk '/^  .CCL_/ { print $1 }')"
+  NCCL_BUFFSIZE=1M NCCL_NO_SUCH=1 $info settings | expect_lines \
+    "NCCL_BUFFSIZE 1048576 yes Lowers the staging memory for each peer" \
+    "RCCL_INIT_TIMEOUT 10m no How long a new communicator waits for its ranks" \
+    "Set, but ignored" NCCL_NO_SUCH
+}
+
+test_a_secret_is_named_but_not_shown() {
+  local format output
+  for format in text json; do
+    output=$(RCCL_JOB_TOKEN=sesame $info settings --format $format)
+    [[ $output == *RCCL_JOB_TOKEN* && $output != *sesame* ]] || die "$output"
+  done
+}
+
+test_mistakes_are_refused_with_their_cause() {
+  local help="see rccl-info --help"
+  expect_refusal "there is no command nics; $help" nics
+  expect_refusal "--topology needs a value; $help" --topology
+  expect_refusal "settings does not take --topology; $help" settings --topology a.xml
+  expect_refusal "settings has no format dot, only text, json; $help" settings --format dot
+  expect_refusal "absent.xml: No such file or directory" --topology absent.xml
+  printf '<system>\n<cpu/></system>' >"$file"
+  expect_refusal "$file:2: <cpu> needs numaid: the number of a NUMA node" --topology "$file"
+  RCCL_DEVICE=tpu expect_refusal 'RCCL_DEVICE="tpu" is not valid: it takes hip, cuda or cpu' settings
+  if $info settings >/dev/full; then die "A full disk went unnoticed."; fi
+}
+
+run_cases

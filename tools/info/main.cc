@@ -1,0 +1,178 @@
+// rccl-info: see docs/topology.md.
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <set>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "base/gpu/select_driver.h"
+#include "base/settings.h"
+#include "base/status.h"
+#include "tools/info/picture.h"
+#include "tools/info/table.h"
+#include "tools/info/topology_report.h"
+#include "topology/discovery.h"
+#include "topology/xml.h"
+
+namespace rccl::info {
+namespace {
+
+constexpr char kUsage[] = R"(Usage: rccl-info [COMMAND] [FLAG...]
+Shows what the library would do, and why.
+
+  topology   devices, NICs, paths and the choices that follow from them (the default)
+    --topology FILE              of the machine that this file describes, not of this one
+    --format text|json|dot|xml   dot is for Graphviz; xml is for NCCL_TOPO_FILE
+  settings   every setting with its value
+    --format text|json
+)";
+
+// Values by the flags' names, such as "--format".
+using Flags = std::map<std::string, std::string>;
+
+struct Command {
+  std::string_view name;
+  std::vector<std::string_view> formats;  // The first is the default.
+  std::set<std::string_view> other_flags;
+  absl::StatusOr<std::string> (*run)(const Flags& flags);
+};
+
+absl::StatusOr<Findings> ThisMachine() {
+  ASSIGN_OR_RETURN(const Settings settings, ReadSettings());
+  ASSIGN_OR_RETURN(gpu::Driver * driver, gpu::SelectDriver(settings.device));
+  ASSIGN_OR_RETURN(topology::Survey survey,
+                   ApplyFile(topology::Discover({.driver = driver}), settings.topology_file));
+  survey.notes.push_back(absl::StrCat("ranks would run on the back end ",
+                                      Name(driver == nullptr ? Backend::kCpu : driver->backend())));
+  std::optional<topology::CpuSet> allowed;
+  if (!settings.ignore_cpu_affinity) allowed = topology::AllowedCpus();
+  return Findings::Of(std::move(survey.machine), std::move(survey.notes), std::move(allowed));
+}
+
+absl::StatusOr<Findings> MachineOfFile(const std::string& path) {
+  ASSIGN_OR_RETURN(const topology::Machine listed, topology::ReadXmlFile(path));
+  topology::Machine machine = WithAssumedDevices(listed);
+  std::vector<std::string> notes;
+  if (machine.gpus.size() > listed.gpus.size() || machine.nics.size() > listed.nics.size()) {
+    notes.emplace_back(
+        "the file is partial: GPUs and NICs are assumed from PCI classes, GPUs with no links and "
+        "NICs with RDMA at their PCIe links' speeds");
+  } else if (machine.gpus.empty() && machine.nics.empty()) {
+    notes.emplace_back("the file does not say which devices are GPUs or NICs");
+  }
+  return Findings::Of(std::move(machine), std::move(notes), std::nullopt);
+}
+
+absl::StatusOr<std::string> ShowTopology(const Flags& flags) {
+  ASSIGN_OR_RETURN(Findings findings, flags.contains("--topology")
+                                          ? MachineOfFile(flags.at("--topology"))
+                                          : ThisMachine());
+  const std::string& format = flags.at("--format");
+  if (format == "xml") return ToXml(findings.machine);
+  if (format == "dot") return AsGraphviz(findings);
+  if (!findings.nics.empty()) {
+    findings.notes.emplace_back("the TCP transport does not follow the choice of NICs");
+  }
+  if (format == "json") return AsJson(Tables(findings, /*for_people=*/false));
+  return AsText(Tables(findings, /*for_people=*/true));
+}
+
+absl::StatusOr<std::string> ShowSettings(const Flags& flags) {
+  ASSIGN_OR_RETURN(const Settings settings, ReadSettings());
+  std::set<std::string_view> given;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::pair<std::string_view, std::string_view> parts =
+        absl::StrSplit(*entry, absl::MaxSplits('=', 1));
+    const auto& [name, value] = parts;
+    if (!value.empty() && (name.starts_with("NCCL_") || name.starts_with("RCCL_"))) {
+      given.insert(name);
+    }
+  }
+  Table known{"Settings (-: the library chooses)", "settings", {"name", "value", "set", "meaning"}};
+  for (const Setting& setting : AllSettings()) {
+    known.rows.push_back({Text(setting.name), Text(setting.Show(settings)),
+                          YesOrNo(given.erase(setting.name) > 0), Text(setting.meaning)});
+  }
+  // Without their values, since any of them may be a secret.
+  Table ignored{"Set, but ignored", "ignored", {"name"}};
+  for (const std::string_view name : given) ignored.rows.push_back({Text(name)});
+  const Table tables[] = {known, ignored};
+  return flags.at("--format") == "json" ? AsJson(tables) : AsText(tables);
+}
+
+absl::Status Misuse(std::string_view text) {
+  return absl::InvalidArgumentError(
+      absl::StrCat(absl::Utf8SafeCHexEscape(text), "; see rccl-info --help"));
+}
+
+absl::StatusOr<Flags> ParseFlags(const Command& command, std::span<const std::string> words) {
+  Flags flags = {{"--format", std::string(command.formats[0])}};
+  for (size_t i = 0; i < words.size(); ++i) {
+    const size_t equals = words[i].find('=');
+    const std::string name = words[i].substr(0, equals);
+    if (name != "--format" && !command.other_flags.contains(name)) {
+      return Misuse(absl::StrCat(command.name, " does not take ", words[i]));
+    }
+    std::string value;
+    if (equals != std::string::npos) {
+      value = words[i].substr(equals + 1);
+    } else if (i + 1 < words.size()) {
+      value = words[++i];
+    }
+    if (value.empty()) return Misuse(absl::StrCat(name, " needs a value"));
+    flags[name] = value;
+  }
+  std::string& format = flags["--format"];
+  absl::AsciiStrToLower(&format);
+  if (std::ranges::count(command.formats, format) == 0) {
+    return Misuse(absl::StrCat(command.name, " has no format ", format, ", only ",
+                               absl::StrJoin(command.formats, ", ")));
+  }
+  return flags;
+}
+
+absl::StatusOr<std::string> Run(std::span<const std::string> words) {
+  const Command commands[] = {
+      {"topology", {"text", "json", "dot", "xml"}, {"--topology"}, ShowTopology},
+      {"settings", {"text", "json"}, {}, ShowSettings},
+  };
+  for (const std::string& word : words) {
+    if (word == "--help" || word == "-h") return kUsage;
+  }
+  const bool named = !words.empty() && !words[0].starts_with('-');
+  const std::string_view name = named ? words[0] : commands[0].name;
+  if (name == "help") return kUsage;
+  for (const Command& command : commands) {
+    if (command.name != name) continue;
+    ASSIGN_OR_RETURN(const Flags flags, ParseFlags(command, words.subspan(named ? 1 : 0)));
+    return command.run(flags);
+  }
+  return Misuse(absl::StrCat("there is no command ", name));
+}
+
+absl::Status Print(const absl::StatusOr<std::string>& output) {
+  RETURN_IF_ERROR(output.status());
+  if (fwrite(output->data(), 1, output->size(), stdout) == output->size() && fflush(stdout) == 0) {
+    return absl::OkStatus();
+  }
+  return SystemError(errno, "writing the output");
+}
+
+}  // namespace
+}  // namespace rccl::info
+
+int main(int argc, char** argv) {
+  const std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
+  const absl::Status status = rccl::info::Print(rccl::info::Run(words));
+  if (status.ok()) return 0;
+  fprintf(stderr, "rccl-info: %s\n", std::string(status.message()).c_str());
+  return absl::IsInvalidArgument(status) ? 2 : 1;
+}
