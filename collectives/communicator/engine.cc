@@ -9,6 +9,7 @@
 #include "base/polling.h"
 #include "base/status.h"
 #include "collectives/communicator/agreement.h"
+#include "collectives/communicator/locality.h"
 #include "topology/host_key.h"
 
 namespace rccl {
@@ -80,6 +81,9 @@ absl::Status Engine::Connect(const JoinRequest& request,
   for (int rank = 0; rank < team_->size(); ++rank) cards.push_back(team_->card(rank));
   ASSIGN_OR_RETURN(Agreement agreement,
                    Agreement::Reach(cards, [&](int rank) { return team_->Describe(rank); }));
+  RETURN_IF_ERROR(ApplyTopology(request, team_->rank(),
+                                kernels ? kernels->device->identity() : DeviceIdentity(),
+                                agreement.placement.host_count() > 1, runtime_->progress()));
 
   ledger_ = request.ledger.lock();
   if (ledger_ == nullptr) {

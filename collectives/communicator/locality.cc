@@ -1,0 +1,123 @@
+#include "collectives/communicator/locality.h"
+
+#include <sys/stat.h>
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/synchronization/notification.h"
+#include "base/log.h"
+#include "base/per_process.h"
+#include "base/status.h"
+#include "topology/discovery.h"
+#include "topology/paths.h"
+#include "topology/xml.h"
+
+namespace rccl {
+namespace {
+
+using topology::CpuSet;
+using topology::Machine;
+
+bool SameFile(const std::string& a, const std::string& b) {
+  struct stat first{};
+  struct stat second{};
+  return stat(a.c_str(), &first) == 0 && stat(b.c_str(), &second) == 0 &&
+         first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+// What the process has found, read and written so far.
+class Surveys {
+ public:
+  // The result lives as long as the process.
+  absl::StatusOr<const Machine*> MachineFor(gpu::Driver* driver, const std::string& file) {
+    const absl::MutexLock lock(&mutex_);
+    if (!found_.contains(driver)) {
+      topology::Survey survey = topology::Discover({.driver = driver});
+      Tell(survey);
+      found_[driver] = std::move(survey.machine);
+    }
+    const std::pair key(driver, file);
+    if (!machines_.contains(key)) {
+      ASSIGN_OR_RETURN(topology::Survey survey, topology::ApplyFile({found_[driver], {}}, file));
+      Tell(survey);
+      machines_[key] = std::move(survey.machine);
+    }
+    return &machines_[key];
+  }
+
+  void Dump(const Machine& machine, const Settings& settings) {
+    const std::string& path = settings.topology_dump_file;
+    const absl::MutexLock lock(&mutex_);
+    if (!dumps_.emplace(&machine, path).second) return;
+    const absl::Status status = SameFile(path, settings.topology_file)
+                                    ? absl::AlreadyExistsError("it is NCCL_TOPO_FILE")
+                                    : WriteXmlFile(machine, path);
+    if (status.ok()) return;
+    Log(LogLevel::kError, absl::StrCat("NCCL_TOPO_DUMP_FILE was not written: ", status.message()));
+  }
+
+ private:
+  static void Tell(const topology::Survey& survey) {
+    for (const std::string& note : survey.notes) Log(LogLevel::kInfo, "topology: " + note);
+  }
+
+  absl::Mutex mutex_;
+  std::map<gpu::Driver*, Machine> found_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::pair<gpu::Driver*, std::string>, Machine> machines_ ABSL_GUARDED_BY(mutex_);
+  std::set<std::pair<const Machine*, std::string>> dumps_ ABSL_GUARDED_BY(mutex_);
+};
+
+// The one thread serves all GPUs of the process, so it gets the CPUs near any that asked.
+absl::Status AddCpus(ProgressThread& progress, const CpuSet& cpus) {
+  absl::Notification done;
+  absl::Status status;
+  ASSIGN_OR_RETURN(const ProgressThread::Registration task, progress.Add([&] {
+    if (!done.HasBeenNotified()) {
+      thread_local CpuSet all;
+      all.insert(cpus.begin(), cpus.end());
+      status = topology::RunOn(all);
+      done.Notify();
+    }
+    return absl::InfiniteDuration();
+  }));
+  done.WaitForNotification();
+  return status;
+}
+
+}  // namespace
+
+absl::Status ApplyTopology(const JoinRequest& request, int rank, const DeviceIdentity& device,
+                           bool spans_hosts, ProgressThread& progress) {
+  const Settings& settings = request.settings;
+  const bool dumps = rank == 0 && !settings.topology_dump_file.empty();
+  // A CPU rank pumps for itself.
+  const std::optional<topology::BusId> pumped_gpu =
+      spans_hosts ? topology::BusId::Parse(device.pci_bus_id) : std::nullopt;
+  if (!dumps && !pumped_gpu && settings.topology_file.empty()) return absl::OkStatus();
+
+  Surveys& surveys = PerProcess<Surveys>();
+  ASSIGN_OR_RETURN(const Machine* machine,
+                   surveys.MachineFor(request.driver, settings.topology_file));
+  if (dumps) surveys.Dump(*machine, settings);
+  if (!pumped_gpu) return absl::OkStatus();
+
+  const CpuSet allowed = topology::AllowedCpus();
+  const topology::Home home = HomeNear(*machine, machine->PlaceOf(*pumped_gpu),
+                                       settings.ignore_cpu_affinity ? nullptr : &allowed);
+  const absl::Status moved =
+      home.cpus.empty() ? absl::NotFoundError(home.why) : AddCpus(progress, home.cpus);
+  Log(LogLevel::kInfo,
+      absl::StrCat("the progress thread for the GPU at ", device.pci_bus_id,
+                   moved.ok()
+                       ? absl::StrCat(" runs on ", topology::CpuList(home.cpus), ", ", home.why)
+                       : absl::StrCat(" stays where it is: ", moved.message())));
+  return absl::OkStatus();
+}
+
+}  // namespace rccl
