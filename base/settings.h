@@ -34,6 +34,11 @@ struct Settings {
   std::optional<size_t> buffer_bytes;                 // NCCL_BUFFSIZE: staging for each peer
   std::string host_id;                                // NCCL_HOSTID
   std::string socket_ifname;                          // NCCL_SOCKET_IFNAME
+  std::string comm_id;                                // NCCL_COMM_ID
+  std::string job_token;                              // RCCL_JOB_TOKEN: a secret, never shown
+  bool shm_disable = false;                           // NCCL_SHM_DISABLE
+  std::optional<int> sockets_per_thread;              // NCCL_NSOCKS_PERTHREAD
+  std::optional<int> socket_threads;                  // NCCL_SOCKET_NTHREADS
   absl::Duration init_timeout = absl::Minutes(10);    // RCCL_INIT_TIMEOUT, in seconds
   absl::Duration destroy_timeout = absl::Seconds(5);  // RCCL_DESTROY_TIMEOUT, likewise
 

@@ -56,6 +56,11 @@ TEST(Settings, EachNameSetsItsOwnField) {
       {{{"NCCL_BUFFSIZE", "4096"}}, {.buffer_bytes = 4096}},
       {{{"NCCL_HOSTID", "it's Mine"}}, {.host_id = "it's Mine"}},
       {{{"NCCL_SOCKET_IFNAME", "'^=docker0,lo'"}}, {.socket_ifname = "^=docker0,lo"}},
+      {{{"NCCL_COMM_ID", "\"[::1]:29400\"\r"}}, {.comm_id = "[::1]:29400"}},
+      {{{"RCCL_JOB_TOKEN", "Open Sesame\n"}}, {.job_token = "Open Sesame"}},
+      {{{"NCCL_SHM_DISABLE", "1"}}, {.shm_disable = true}},
+      {{{"NCCL_NSOCKS_PERTHREAD", "4"}}, {.sockets_per_thread = 4}},
+      {{{"NCCL_SOCKET_NTHREADS", "2"}}, {.socket_threads = 2}},
       {{{"RCCL_INIT_TIMEOUT", "90"}}, {.init_timeout = absl::Seconds(90)}},
   };
   for (const auto& [values, expected] : cases) {
