@@ -37,6 +37,17 @@ absl::StatusOr<Acceptor> Acceptor::Open(std::vector<IpAddress> addresses, const 
   return acceptor;
 }
 
+absl::StatusOr<Acceptor> Acceptor::WithTypedKey(Socket listener, const Secret& key,
+                                                const Options& options) {
+  Acceptor acceptor(options);
+  acceptor.typed_key_ = true;
+  acceptor.endpoint_.key = key;
+  acceptor.endpoint_.port = listener.LocalPort();
+  RETURN_IF_ERROR(listener.Watch(options.watcher, EPOLLIN));
+  acceptor.listeners_.push_back(std::move(listener));
+  return acceptor;
+}
+
 std::vector<Acceptor::Admitted> Acceptor::Advance() {
   std::vector<pollfd> polled;
   polled.reserve(callers_.size() + listeners_.size());
@@ -78,7 +89,7 @@ absl::Status Acceptor::AcceptFrom(Socket& listener, std::vector<Admitted>& admit
       return socket.status();
     }
     if (!socket->valid()) break;
-    if (!socket->is_unix() &&
+    if (!socket->is_unix() && !offered.empty() &&
         std::find(offered.begin(), offered.end(), socket->LocalAddress()) == offered.end()) {
       continue;
     }
@@ -118,6 +129,10 @@ absl::StatusOr<bool> Acceptor::Converse(Caller& caller) {
   ASSIGN_OR_RETURN(const bool whole, ReceiveRest(caller.socket, caller.hello, caller.filled_bytes));
   if (!whole) return false;
   if (caller.hello.proof != proof(HandshakeStep::kHello)) {
+    if (typed_key_ && caller.hello.caller.purpose == kTypedKey) {
+      met_wrong_key_ = true;
+      caller.socket.Send(BytesOf(kWrongKey)).IgnoreError();
+    }
     return absl::PermissionDeniedError("wrong hello");
   }
   if (caller.hello.is_all != 0) {

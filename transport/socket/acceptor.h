@@ -35,6 +35,9 @@ class Acceptor {
 
   // Draws an id and a key, and listens on `addresses`.
   static absl::StatusOr<Acceptor> Open(std::vector<IpAddress> addresses, const Options& options);
+  // Serves `listener` with a key that people typed: see kTypedKey.
+  static absl::StatusOr<Acceptor> WithTypedKey(Socket listener, const Secret& key,
+                                               const Options& options);
 
   const Endpoint& endpoint() const { return endpoint_; }
 
@@ -47,6 +50,8 @@ class Acceptor {
   bool IsGreeting(uint64_t caller_id) const;
   // Why the last Advance left callers waiting: no descriptors, as a rule. It keeps trying.
   const absl::Status& trouble() const { return trouble_; }
+  // Whether a caller has been sent kWrongKey.
+  bool met_wrong_key() const { return met_wrong_key_; }
 
  private:
   struct Caller {
@@ -69,6 +74,8 @@ class Acceptor {
 
   Options options_;
   Endpoint endpoint_;
+  bool typed_key_ = false;
+  bool met_wrong_key_ = false;
   std::vector<Socket> listeners_;
   std::list<Caller> callers_;  // Oldest first.
   absl::Status trouble_;

@@ -8,6 +8,8 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <map>
+#include <tuple>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -36,15 +38,34 @@ bool Matches(std::string_view name, std::string_view setting) {
 }
 
 // Lower is likelier to be reachable from another host.
-constexpr int kLoopbackTier = 6;
-int Tier(const InterfaceAddress& entry) {
-  const int family = entry.address.v6 ? 1 : 0;
-  if (entry.address.IsLoopback()) return kLoopbackTier + family;
-  if (entry.address.IsLinkLocal()) return 4;
-  for (const std::string_view bridge : {"docker", "virbr", "br-", "cni", "podman", "lxc", "lxd"}) {
-    if (entry.name.starts_with(bridge)) return 2 + family;
+enum class Tier : uint8_t { kNetwork, kBridge, kLinkLocal, kUnplugged, kLoopback };
+
+Tier TierOf(const InterfaceAddress& entry) {
+  if (entry.address.IsLoopback()) return Tier::kLoopback;
+  if (!entry.has_carrier) return Tier::kUnplugged;
+  if (entry.address.IsLinkLocal()) return Tier::kLinkLocal;
+  for (const std::string_view bridge :
+       {"docker", "virbr", "br-", "cni", "podman", "lxc", "lxd", "veth", "kube-"}) {
+    if (entry.name.starts_with(bridge)) return Tier::kBridge;
   }
-  return family;
+  return Tier::kNetwork;
+}
+
+// Only the first few are offered, so one interface's many addresses must not crowd out another's.
+std::vector<const InterfaceAddress*> LikeliestFirst(std::span<const InterfaceAddress> all) {
+  std::map<std::tuple<Tier, std::string_view, bool>, int> seen;
+  std::multimap<std::tuple<Tier, int, bool>, const InterfaceAddress*> sorted;
+  for (const InterfaceAddress& entry : all) {
+    const bool v6 = entry.address.v6;
+    // A link-local IPv6 address means nothing without the peer's own number for the link.
+    if (v6 && entry.address.IsLinkLocal()) continue;
+    const Tier tier = TierOf(entry);
+    sorted.emplace(std::tuple(tier, seen[{tier, entry.name, v6}]++, v6), &entry);
+  }
+  std::vector<const InterfaceAddress*> order;
+  order.reserve(sorted.size());
+  for (const auto& [key, entry] : sorted) order.push_back(entry);
+  return order;
 }
 
 }  // namespace
@@ -80,19 +101,16 @@ absl::StatusOr<std::vector<IpAddress>> SelectAddresses(std::span<const Interface
                                                        std::string_view setting) {
   std::vector<IpAddress> chosen;
   std::vector<std::string> listing;
-  for (int tier = 0; tier <= kLoopbackTier + 1; ++tier) {
-    for (const InterfaceAddress& entry : all) {
-      // A link-local IPv6 address means nothing without the peer's own number for the link.
-      if (Tier(entry) != tier || (entry.address.v6 && entry.address.IsLinkLocal())) continue;
-      listing.push_back(absl::StrCat(entry.name, " (", entry.address.ToString(), ")"));
-      const size_t room = tier < kLoopbackTier ? kMaxAddresses : 1;
-      if (chosen.size() < room && Matches(entry.name, setting) &&
-          std::find(chosen.begin(), chosen.end(), entry.address) == chosen.end()) {
-        chosen.push_back(entry.address);
-      }
+  for (const InterfaceAddress* entry : LikeliestFirst(all)) {
+    listing.push_back(absl::StrCat(entry->name, " (", entry->address.ToString(), ")"));
+    const size_t room = entry->address.IsLoopback() ? 1 : kMaxAddresses;
+    if (chosen.size() < room && Matches(entry->name, setting) &&
+        std::find(chosen.begin(), chosen.end(), entry->address) == chosen.end()) {
+      chosen.push_back(entry->address);
     }
   }
   if (!chosen.empty()) return chosen;
+  if (setting.empty()) return absl::NotFoundError("no network interface is up, not even loopback");
   return absl::InvalidArgumentError(
       absl::StrCat("NCCL_SOCKET_IFNAME=\"", setting,
                    "\" matches no interface that is up and has an address; this host has ",
@@ -107,7 +125,9 @@ absl::StatusOr<std::vector<IpAddress>> LocalAddresses(std::string_view setting) 
   std::vector<InterfaceAddress> all;
   for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
     if (entry->ifa_addr == nullptr || (entry->ifa_flags & IFF_UP) == 0) continue;
-    if (const auto ip = IpAddress::From(entry->ifa_addr)) all.push_back({entry->ifa_name, *ip});
+    if (const auto ip = IpAddress::From(entry->ifa_addr)) {
+      all.push_back({entry->ifa_name, *ip, (entry->ifa_flags & IFF_RUNNING) != 0});
+    }
   }
   freeifaddrs(list);
   return SelectAddresses(all, setting);

@@ -36,6 +36,7 @@ struct IpAddress {
 struct InterfaceAddress {
   std::string name;
   IpAddress address;
+  bool has_carrier = true;
 };
 
 // Applies NCCL_SOCKET_IFNAME: a list of name prefixes, separated by commas; after "=", of whole

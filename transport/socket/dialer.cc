@@ -42,11 +42,19 @@ absl::StatusOr<Socket> Dialer::Advance() {
       ++i;
       continue;
     }
+    if (absl::IsPermissionDenied(proven.status())) return proven.status();
     // A fault of this process says nothing about the listener, so a refusal must not hide it.
     if (failure_.ok() || absl::IsUnavailable(failure_)) failure_ = proven.status();
+    if (attempts_[i].socket.refused() && !attempts_[i].stays_here) {
+      connect_by_ = std::min(connect_by_, now + options_.patience_after_refusal);
+    }
     const bool was_unix = !attempts_[i].address;
     attempts_.erase(attempts_.begin() + static_cast<ptrdiff_t>(i));
     if (was_unix && absl::IsUnavailable(failure_)) AddTcpAttempts();
+  }
+  if (now >= connect_by_) {
+    std::erase_if(attempts_, [](const Attempt& one) { return !one.greeted && one.hang_ups == 0; });
+    connect_by_ = absl::InfiniteFuture();
   }
   if (!attempts_.empty()) {
     if (now < deadline_) return Socket();
@@ -65,6 +73,7 @@ absl::StatusOr<bool> Dialer::Step(Attempt& attempt, absl::Time now) {
                                          : Socket::ConnectUnix(endpoint_.UnixName()));
     attempt.start_at = now + kRetryPause;
     if (!attempt.socket.valid()) return false;
+    attempt.stays_here = attempt.socket.LocalAddress() == attempt.address;
   }
   const bool connected = attempt.greeted || attempt.socket.is_unix();
   absl::StatusOr<bool> proven = attempt.greeted ? Respond(attempt) : Greet(attempt);
@@ -96,6 +105,9 @@ absl::StatusOr<bool> Dialer::Respond(Attempt& attempt) {
   ASSIGN_OR_RETURN(const bool whole,
                    ReceiveRest(attempt.socket, attempt.challenge, attempt.filled_bytes));
   if (!whole) return false;
+  if (self_.purpose == kTypedKey && attempt.challenge == kWrongKey) {
+    return absl::PermissionDeniedError("the listener has another key");
+  }
   const auto proof = [&](HandshakeStep step) {
     return Proof(endpoint_.key, step, attempt.hello, attempt.challenge.nonce);
   };
@@ -109,7 +121,7 @@ absl::StatusOr<bool> Dialer::Respond(Attempt& attempt) {
 }
 
 absl::Time Dialer::next_timer() const {
-  absl::Time next = deadline_;
+  absl::Time next = std::min(deadline_, connect_by_);
   for (const Attempt& attempt : attempts_) {
     if (!attempt.socket.valid()) next = std::min(next, attempt.start_at);
   }

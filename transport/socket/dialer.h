@@ -21,12 +21,15 @@ class Dialer {
     bool unix_socket = false;
     absl::Duration patience = absl::Minutes(2);
     Watcher watcher;
+    // Once another host has said that nothing listens, how long the addresses that have not
+    // connected get. They are dead ends as a rule, but this outlasts three lost packets.
+    absl::Duration patience_after_refusal = absl::Seconds(8);
   };
 
   Dialer(Endpoint endpoint, Introduction self, const Options& options);
 
   // The connection, or an empty socket while there is hope. kUnavailable if the listener is not
-  // there, kDeadlineExceeded if it stayed silent. Call it first at once, then when the watcher
+  // there, kDeadlineExceeded if it stayed silent, kPermissionDenied for kWrongKey. Call it first at once, then when the watcher
   // reports and by next_timer(), until it gives a connection or an error.
   absl::StatusOr<Socket> Advance();
   absl::Time next_timer() const;
@@ -37,6 +40,7 @@ class Dialer {
     Socket socket;                     // Empty until `start_at`.
     absl::Time start_at = absl::InfinitePast();
     int hang_ups = 0;
+    bool stays_here = false;  // This host has the address, as all may have a bridge's.
     bool greeted = false;
     size_t filled_bytes = 0;
     Hello hello;
@@ -53,6 +57,7 @@ class Dialer {
   Introduction self_;
   Options options_;
   absl::Time deadline_;
+  absl::Time connect_by_ = absl::InfiniteFuture();
   std::vector<Attempt> attempts_;
   absl::Status failure_;
 };

@@ -6,6 +6,9 @@
 //
 // On a Unix socket between processes of one user the Hello is all: the socket's name and the
 // kernel vouch for the listener, and nobody can record. The caller can then write at once.
+//
+// A key that people type may be mistyped. A listener with such a key answers a wrong Hello whose
+// purpose is kTypedKey with kWrongKey.
 #pragma once
 
 #include <cstddef>
@@ -37,7 +40,12 @@ struct Hello {
 struct Challenge {
   Secret nonce{};
   uint64_t proof = 0;
+
+  bool operator==(const Challenge&) const = default;
 };
+
+inline constexpr uint64_t kTypedKey = 0x3f79656b'6c636372;
+inline constexpr Challenge kWrongKey = {.proof = kTypedKey};
 
 struct Response {
   uint64_t proof = 0;

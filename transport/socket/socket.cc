@@ -76,9 +76,14 @@ absl::Status ConnectionError(int error, std::string_view what) {
 }
 
 absl::Status BindAndListen(int fd, const SocketAddress& address) {
-  if (bind(fd, &address.any, address.size) != 0) return SystemError(errno, "binding a listener");
-  if (listen(fd, kBacklog) != 0) return SystemError(errno, "listening");
-  return absl::OkStatus();
+  if (bind(fd, &address.any, address.size) == 0 && listen(fd, kBacklog) == 0) {
+    return absl::OkStatus();
+  }
+  const int error = errno;
+  absl::Status status = SystemError(error, "binding a listener");
+  if (error == EADDRINUSE) return absl::AlreadyExistsError(status.message());
+  if (error == EADDRNOTAVAIL) return absl::NotFoundError(status.message());
+  return status;
 }
 
 msghdr MessageOf(std::span<const iovec> pieces) {
@@ -98,7 +103,7 @@ absl::StatusOr<Socket> Socket::Open(int family) {
   return Socket(std::move(fd), family == AF_UNIX);
 }
 
-absl::StatusOr<Socket> Socket::ListenTcp(const std::optional<IpAddress>& address) {
+absl::StatusOr<Socket> Socket::ListenTcp(const std::optional<IpAddress>& address, uint16_t port) {
   IpAddress ip = address.value_or(IpAddress{.v6 = true});
   absl::StatusOr<Socket> socket = Open(ip.v6 ? AF_INET6 : AF_INET);
   if (!socket.ok() && !address) {  // A kernel without IPv6.
@@ -109,7 +114,9 @@ absl::StatusOr<Socket> Socket::ListenTcp(const std::optional<IpAddress>& address
   if (ip.v6) SetOption(socket->fd(), IPPROTO_IPV6, IPV6_V6ONLY, 0);
   // Our callers speak first. For this many seconds the kernel keeps silent ones to itself.
   SetOption(socket->fd(), IPPROTO_TCP, TCP_DEFER_ACCEPT, 3);
-  RETURN_IF_ERROR(BindAndListen(socket->fd(), TcpAddress(ip, 0)));
+  // The closed connections of the port's last listener linger for a minute.
+  if (port != 0) SetOption(socket->fd(), SOL_SOCKET, SO_REUSEADDR, 1);
+  RETURN_IF_ERROR(BindAndListen(socket->fd(), TcpAddress(ip, port)));
   return socket;
 }
 
@@ -141,6 +148,7 @@ Socket& Socket::operator=(Socket&& other) noexcept {
   Unwatch();
   fd_ = std::move(other.fd_);
   is_unix_ = other.is_unix_;
+  refused_ = other.refused_;
   watcher_ = std::exchange(other.watcher_, {});
   events_ = other.events_;
   return *this;
@@ -188,7 +196,8 @@ absl::StatusOr<size_t> Socket::Send(std::span<const iovec> pieces, int descripto
     const ssize_t sent = sendmsg(fd(), &message, MSG_NOSIGNAL);
     if (sent >= 0) return static_cast<size_t>(sent);
     if (errno == EAGAIN) return size_t{0};
-    if (errno != EINTR) return ConnectionError(errno, "sending");
+    refused_ = errno == ECONNREFUSED;
+    if (errno != EINTR) return ConnectionError(errno, refused_ ? "connecting" : "sending");
   }
 }
 

@@ -20,8 +20,10 @@ namespace rccl {
 // Not thread-safe. An error is kUnavailable if it is the peer's or the network's doing.
 class Socket {
  public:
-  // On a port that the kernel picks. Without an address, on all of both families.
-  static absl::StatusOr<Socket> ListenTcp(const std::optional<IpAddress>& address);
+  // Without an address, on all of both families; for port 0 the kernel picks one. A port in use is
+  // kAlreadyExists, and an address that is not this host's is kNotFound.
+  static absl::StatusOr<Socket> ListenTcp(const std::optional<IpAddress>& address,
+                                          uint16_t port = 0);
   // `name` is in the abstract namespace, so there is no file.
   static absl::StatusOr<Socket> ListenUnix(std::string_view name);
   // Only starts to connect: Send takes nothing until it has, and reports a refusal.
@@ -37,6 +39,8 @@ class Socket {
   bool valid() const { return fd_.valid(); }
   int fd() const { return fd_.get(); }
   bool is_unix() const { return is_unix_; }
+  // Whether Send failed because the other host said that nothing listens there.
+  bool refused() const { return refused_; }
   uint16_t LocalPort() const;
   std::optional<IpAddress> LocalAddress() const;
   // Whether the other end of a Unix socket belongs to this process's user.
@@ -69,6 +73,7 @@ class Socket {
 
   UniqueFd fd_;
   bool is_unix_ = false;
+  bool refused_ = false;
   Watcher watcher_;
   uint32_t events_ = 0;
 };
