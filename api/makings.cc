@@ -47,9 +47,9 @@ absl::StatusOr<Making::Config> ReadChildConfig(const ncclConfig_t* config) {
   return ReadConfig(config);
 }
 
-absl::Status MakeId(ncclUniqueId* id) {
+absl::Status MakeId(ncclUniqueId* id, absl::StatusOr<UniqueId> (*make)()) {
   RETURN_IF_ERROR(CheckNotNull(id, "uniqueId"));
-  ASSIGN_OR_RETURN(const UniqueId made, MakeUniqueId());
+  ASSIGN_OR_RETURN(const UniqueId made, make());
   *id = std::bit_cast<ncclUniqueId>(made);
   return absl::OkStatus();
 }
@@ -177,14 +177,14 @@ using rccl::InitRank;
 using rccl::ServeAloud;
 
 ncclResult_t pncclGetUniqueId(ncclUniqueId* uniqueId) {
-  return ServeAloud("ncclGetUniqueId", [&] { return rccl::MakeId(uniqueId); });
+  return ServeAloud("ncclGetUniqueId", [&] { return rccl::MakeId(uniqueId, rccl::MakeIdForJob); });
 }
 RCCL_EXPORT(ncclGetUniqueId);
 
 ncclResult_t pncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId* uniqueId) {
   return ServeAloud("ncclCommGetUniqueId", [&]() -> absl::Status {
     RETURN_IF_ERROR(rccl::LookupReady(comm).status());
-    return rccl::MakeId(uniqueId);
+    return rccl::MakeId(uniqueId, rccl::MakeUniqueId);
   });
 }
 RCCL_EXPORT(ncclCommGetUniqueId);

@@ -28,6 +28,12 @@ absl::StatusOr<UniqueId> MakeUniqueId() {
   return runtime->MakeId();
 }
 
+absl::StatusOr<UniqueId> MakeIdForJob() {
+  ASSIGN_OR_RETURN(const Settings settings, LoadSettings());
+  if (settings.comm_id.empty()) return MakeUniqueId();
+  return ControlPlane::MakeIdAt(settings.comm_id, settings.job_token);
+}
+
 absl::StatusOr<JoinRequest> JoinRequest::ForDevice(std::optional<int> device) {
   JoinRequest request;
   ASSIGN_OR_RETURN(request.settings, LoadSettings());

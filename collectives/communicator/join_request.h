@@ -38,7 +38,9 @@ struct JoinRequest {
 // Reads the settings and sets the log up by them.
 absl::StatusOr<Settings> LoadSettings();
 
-// Touches no GPU runtime, so the process may fork afterwards.
+// Opens a rendezvous in this process. Touches no GPU runtime, so the process may fork afterwards.
 absl::StatusOr<UniqueId> MakeUniqueId();
+// The same, unless NCCL_COMM_ID says where ranks meet.
+absl::StatusOr<UniqueId> MakeIdForJob();
 
 }  // namespace rccl

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <list>
+#include <mutex>
 #include <numeric>
 #include <string>
 #include <utility>
@@ -11,6 +13,7 @@
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 #include "base/log.h"
+#include "base/per_process.h"
 #include "base/polling.h"
 #include "base/status.h"
 #include "base/thread.h"
@@ -31,6 +34,46 @@ struct Wish {
 // An aborted making ends within moments, and must not use the GPU runtime while exit ends that.
 using Background = AwaitedAtExit<Making>;
 constexpr absl::Duration kExitPatience = absl::Seconds(1);
+
+// Under NCCL_COMM_ID all communicators have one id, and only the order of the calls tells them
+// apart. So a process's makings with that id and one rank meet their peers in turn. Thread-safe.
+class Turn {
+ public:
+  Turn(const UniqueId& id, int rank) : id_(id), rank_(rank) {
+    const std::lock_guard lock(line_.mutex);
+    line_.turns.push_back(this);
+  }
+  ~Turn() { End(); }
+
+  absl::Status Await(const WaitLimit& limit) const {
+    while (!PollUntil([this] { return IsFirst(); }, kCancellationPollInterval)) {
+      RETURN_IF_ERROR(WithContext(limit.Check(), "waiting for an earlier one at NCCL_COMM_ID"));
+    }
+    return absl::OkStatus();
+  }
+
+  void End() const {
+    const std::lock_guard lock(line_.mutex);
+    line_.turns.remove(this);
+  }
+
+ private:
+  struct Line {
+    std::mutex mutex;
+    std::list<const Turn*> turns;
+  };
+
+  bool IsFirst() const {
+    const std::lock_guard lock(line_.mutex);
+    return this == *std::ranges::find_if(line_.turns, [this](const Turn* other) {
+      return other->id_ == id_ && other->rank_ == rank_;
+    });
+  }
+
+  Line& line_ = PerProcess<Line>();
+  const UniqueId id_;
+  const int rank_;
+};
 
 Making ChildOf(const Making::Parent& parent, const Making::Config& config, bool shares,
                decltype(Making::make) make) {
@@ -121,15 +164,20 @@ struct Crew {
 }  // namespace
 
 Making Making::Init(JoinRequest request, std::vector<UniqueId> ids, int rank, int size) {
-  auto make = [ids = std::move(ids), rank, size](const JoinRequest& own, const WaitLimit& limit) {
+  std::shared_ptr<const Turn> turn;
+  if (ControlPlane::IsReusable(ids[0])) turn = std::make_shared<Turn>(ids[0], rank);
+  auto make = [ids = std::move(ids), rank, size, turn](const JoinRequest& own, const WaitLimit& limit) {
     const auto meet = [&](ControlPlane& plane,
                           std::string_view card) -> absl::StatusOr<std::unique_ptr<Team>> {
       for (const UniqueId& id : ids) {
         if (id != ids[0]) RETURN_IF_ERROR(plane.DiscardId(id));
       }
+      if (turn != nullptr) RETURN_IF_ERROR(turn->Await(limit));
       return plane.Join(ids[0], rank, size, card, limit);
     };
-    return Engine::Start(own, meet, limit);
+    Made made = Engine::Start(own, meet, limit);
+    if (turn != nullptr) turn->End();
+    return made;
   };
   return {.child = std::make_shared<Communicator>(std::move(request)),
           .parent = nullptr,

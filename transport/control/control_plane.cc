@@ -3,11 +3,13 @@
 #include <optional>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "base/status.h"
 #include "transport/control/member_team.h"
 #include "transport/control/switchboard.h"
+#include "transport/control/venue.h"
 
 namespace rccl {
 namespace {
@@ -78,6 +80,7 @@ class Plane final : public ControlPlane {
   }
 
   absl::Status DiscardId(const UniqueId& id) override {
+    if (IsReusable(id)) return absl::OkStatus();
     ASSIGN_OR_RETURN(const Invitation invitation, ReadId(id));
     Switchboard::Turn(*board_).rendezvous().Discard(invitation.topic);
     return absl::OkStatus();
@@ -91,6 +94,44 @@ class Plane final : public ControlPlane {
                                              std::string_view card,
                                              const WaitLimit& limit) override {
     RETURN_IF_ERROR(CheckSeat(rank, size, card));
+    const std::optional<Venue> venue = Venue::Decode(id);
+    const auto join = [&](const UniqueId& found) { return Enter(found, rank, size, card, limit); };
+    if (!venue) return join(id);
+    Joined team = rank == 0 ? Host(*venue, size, limit, join) : Visit(*venue, limit, join);
+    RETURN_IF_ERROR(WithContext(team.status(), venue->Describe()));
+    return team;
+  }
+
+ private:
+  using Joined = absl::StatusOr<std::unique_ptr<Team>>;
+  using Joiner = absl::FunctionRef<Joined(const UniqueId&)>;
+
+  Joined Host(const Venue& venue, int size, const WaitLimit& limit, Joiner join) {
+    ASSIGN_OR_RETURN(const UniqueId id, MakeId());
+    if (size == 1) return join(id);
+    ASSIGN_OR_RETURN(const Invitation invitation, ReadId(id));
+    const auto is_open = [this, team = invitation.topic] {
+      return Switchboard::Turn(*board_).rendezvous().IsOpen(team);
+    };
+    const absl::StatusOr<std::unique_ptr<Doorman>> doorman =
+        Doorman::Start(venue, id, is_open, limit);
+    if (!doorman.ok()) {
+      DiscardId(id).IgnoreError();
+      return doorman.status();
+    }
+    Joined team = join(id);
+    if (!absl::IsDeadlineExceeded(team.status()) || !(*doorman)->met_wrong_token()) return team;
+    return absl::DeadlineExceededError(absl::StrCat(
+        team.status().message(), "; a caller with another RCCL_JOB_TOKEN was turned away"));
+  }
+
+  static Joined Visit(const Venue& venue, const WaitLimit& limit, Joiner join) {
+    ASSIGN_OR_RETURN(const UniqueId id, venue.AskForId(limit));
+    return join(id);
+  }
+
+  Joined Enter(const UniqueId& id, int rank, int size, std::string_view card,
+               const WaitLimit& limit) {
     ASSIGN_OR_RETURN(Invitation invitation, ReadId(id));
     const uint64_t team = invitation.topic;
     Application application;
@@ -115,11 +156,17 @@ class Plane final : public ControlPlane {
                                              : flushed;
   }
 
- private:
   const std::unique_ptr<Switchboard> board_;
 };
 
 }  // namespace
+
+absl::StatusOr<UniqueId> ControlPlane::MakeIdAt(std::string_view comm_id, std::string_view token) {
+  ASSIGN_OR_RETURN(const Venue venue, Venue::Parse(comm_id, token));
+  return venue.Encode();
+}
+
+bool ControlPlane::IsReusable(const UniqueId& id) { return Venue::Decode(id).has_value(); }
 
 absl::StatusOr<std::unique_ptr<ControlPlane>> ControlPlane::Start(std::string_view interfaces) {
   return Start(interfaces, {});

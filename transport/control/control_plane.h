@@ -20,6 +20,13 @@ class ControlPlane {
   static absl::StatusOr<std::unique_ptr<ControlPlane>> Start(std::string_view interfaces,
                                                              const LinkOptions& options);
 
+  // An id whose rank 0 will listen at `comm_id` (NCCL_COMM_ID) for ranks with the same `token`
+  // (RCCL_JOB_TOKEN). Each process may make its own, and it serves one team after another. It may
+  // wait for the resolver. A bad form or an unknown name is kInvalidArgument.
+  static absl::StatusOr<UniqueId> MakeIdAt(std::string_view comm_id, std::string_view token);
+  // Whether `id` came from MakeIdAt.
+  static bool IsReusable(const UniqueId& id);
+
   virtual ~ControlPlane() = default;
 
   // Opens a rendezvous in this process, which need not become a rank.

@@ -26,6 +26,7 @@ class Rendezvous {
   absl::StatusOr<uint64_t> Open();
   // Forgets `team` if it is open here and no rank has come.
   void Discard(uint64_t team);
+  bool IsOpen(uint64_t team) const { return open_.contains(team); }
   bool HasOpen() const;
   // Whether the answers given for `team` would arrive even if this process ended now.
   bool Flushed(uint64_t team) const;

@@ -7,10 +7,8 @@
 namespace rccl {
 namespace {
 
-constexpr size_t kBodyBytes = sizeof(InvitationBytes) - sizeof(uint64_t);
-
 uint64_t Checksum(const InvitationBytes& bytes) {
-  return KeyedHash(Secret{}, BytesOf(bytes).substr(0, kBodyBytes));
+  return KeyedHash(Secret{}, BytesOf(bytes).substr(0, kMaxSealedBytes));
 }
 
 }  // namespace
@@ -54,6 +52,19 @@ Endpoint GetEndpoint(WireReader& reader) {
   return endpoint;
 }
 
+InvitationBytes Seal(std::string_view body) {
+  InvitationBytes bytes{};
+  body.copy(reinterpret_cast<char*>(bytes.data()), kMaxSealedBytes);
+  const uint64_t checksum = Checksum(bytes);
+  std::memcpy(bytes.data() + kMaxSealedBytes, &checksum, sizeof(checksum));
+  return bytes;
+}
+
+std::string_view Unseal(const InvitationBytes& bytes) {
+  if (BytesOf(bytes).substr(kMaxSealedBytes) != BytesOf(Checksum(bytes))) return {};
+  return BytesOf(bytes).substr(0, kMaxSealedBytes);
+}
+
 InvitationBytes EncodeInvitation(uint32_t kind, Invitation invitation) {
   for (;; invitation.endpoint.addresses.pop_back()) {
     WireWriter writer;
@@ -61,18 +72,12 @@ InvitationBytes EncodeInvitation(uint32_t kind, Invitation invitation) {
     writer.Put(invitation.topic);
     PutEndpoint(writer, invitation.endpoint);
     const std::string body = writer.Take();
-    if (body.size() > kBodyBytes) continue;
-    InvitationBytes bytes{};
-    std::memcpy(bytes.data(), body.data(), body.size());
-    const uint64_t checksum = Checksum(bytes);
-    std::memcpy(bytes.data() + kBodyBytes, &checksum, sizeof(checksum));
-    return bytes;
+    if (body.size() <= kMaxSealedBytes) return Seal(body);
   }
 }
 
 std::optional<Invitation> DecodeInvitation(uint32_t kind, const InvitationBytes& bytes) {
-  if (BytesOf(bytes).substr(kBodyBytes) != BytesOf(Checksum(bytes))) return std::nullopt;
-  WireReader reader(BytesOf(bytes).substr(0, kBodyBytes));
+  WireReader reader(Unseal(bytes));
   reader.Require(reader.Get<uint32_t>() == kind);
   Invitation invitation;
   invitation.topic = reader.Get<uint64_t>();

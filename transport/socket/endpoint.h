@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "transport/socket/address.h"
@@ -35,6 +36,12 @@ struct Invitation {
   uint64_t topic = 0;  // Which of the listener's affairs it is about.
 };
 using InvitationBytes = std::array<std::byte, 128>;
+
+// `body`, which has at most kMaxSealedBytes, padded with zeros and with a checksum.
+inline constexpr size_t kMaxSealedBytes = sizeof(InvitationBytes) - sizeof(uint64_t);
+InvitationBytes Seal(std::string_view body);
+// The padded body, within `bytes`. Empty if they were damaged.
+std::string_view Unseal(const InvitationBytes& bytes);
 
 // `kind` tells one use of invitations from another. The last addresses are left out if they do not
 // fit; four always do.
