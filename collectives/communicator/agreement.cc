@@ -80,8 +80,8 @@ absl::StatusOr<Agreement> Agreement::Reach(std::span<const std::string_view> car
                     "; give each rank its own, or set NCCL_MULTI_RANK_GPU_ENABLE=1");
     }
     // Blocks wait for each other, so all of a GPU's ranks must fit on it at once.
-    budget.max_lanes =
-        std::max(std::min({budget.max_lanes, own.max_lanes, own.compute_units / sharers}), 1U);
+    budget.max_lanes = std::max(
+        std::min<uint32_t>({budget.max_lanes, own.max_lanes, own.compute_units / sharers}), 1U);
   }
 
   if (budget.on_gpu && std::ranges::all_of(facts, &Card::Facts::peer_access)) {
@@ -90,8 +90,22 @@ absl::StatusOr<Agreement> Agreement::Reach(std::span<const std::string_view> car
     }
     agreement.kinds.push_back(MemoryKind::kIpc);
   }
-  agreement.kinds.push_back(MemoryKind::kHost);
+  if (std::ranges::all_of(facts, &Card::Facts::host_memory)) {
+    agreement.kinds.push_back(MemoryKind::kHost);
+  }
+  if (agreement.kinds.empty()) {
+    RETURN_IF_ERROR(WithContext(agreement.PartRanks(), "with NCCL_SHM_DISABLE"));
+  }
   return agreement;
+}
+
+absl::Status Agreement::PartRanks() {
+  std::vector<std::string> keys(placement.rank_count());
+  for (size_t rank = 0; rank < keys.size(); ++rank) keys[rank] = absl::StrCat(rank);
+  placement = Placement(keys);
+  // What is left of the arena is the rank's own.
+  if (kinds.empty() || kinds.back() != MemoryKind::kHost) kinds.push_back(MemoryKind::kHost);
+  return WithContext(CheckLimits(placement), "each rank counts as a host");
 }
 
 }  // namespace rccl

@@ -20,13 +20,14 @@ namespace rccl {
 // A rank's device and settings.
 struct Card {
   // Changes whenever ranks of two builds could not work together.
-  static constexpr uint32_t kProtocol = 3;
+  static constexpr uint32_t kProtocol = 4;
 
   struct Facts {  // Travel as they are: no padding, and any bits are valid.
     uint32_t protocol = kProtocol;
     uint32_t compute_units = 0;
     uint64_t bytes_per_peer = 0;  // 0 if unset.
-    uint32_t max_lanes = 1;
+    uint16_t max_lanes = 1;
+    uint16_t host_memory = 1;
     Backend backend = Backend::kCpu;
     uint8_t may_share_gpu = 0;
     uint8_t virtual_memory = 0;
@@ -44,6 +45,9 @@ struct Agreement {
   Placement placement;
   Budget budget;
   std::vector<MemoryKind> kinds;
+
+  // For ranks that share no memory: each then counts as a host. Fails past the limits, as below.
+  absl::Status PartRanks();
 
   // `cards` are all ranks' encoded cards. Ranks that cannot work together, and jobs past the
   // limits of plan.h, are kFailedPrecondition. `describe` names a rank.

@@ -122,6 +122,21 @@ TEST(AgreementTest, KindsOfMemoryAreThoseThatEveryRankAllows) {
               testing::ElementsAre(0, 2));
 }
 
+TEST(AgreementTest, RanksWithNoMemoryToShareCountAsHosts) {
+  std::vector<Card> cards = GpuCards({3, 2});
+  cards[1].facts.host_memory = 0;
+  EXPECT_EQ(Reach(cards).value().kinds, std::vector({kVirtual, kIpc}));
+  EXPECT_EQ(Reach(cards).value().placement.host_count(), 2);
+  cards[4].facts.peer_access = 0;
+  EXPECT_EQ(Reach(cards).value().placement.host_count(), 5);
+  cards[0] = cards[1];
+  EXPECT_THAT(Reach(cards), IsRefused("rank 0 and rank 1 both use the GPU"));
+
+  std::vector<Card> cpus(3);
+  cpus[2].facts.host_memory = 0;
+  EXPECT_EQ(Reach(cpus).value().placement.host_count(), 3);
+}
+
 TEST(RuntimeTest, IsSharedAndGoesAwayWithItsLastUser) {
   const int descriptors = CountDescriptors();
   ASSERT_OK_AND_ASSIGN(std::shared_ptr<Runtime> runtime, Runtime::Acquire("lo"));

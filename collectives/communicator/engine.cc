@@ -21,15 +21,17 @@ constexpr absl::Duration kMonitorInterval = absl::Milliseconds(100);
 
 Card CardOf(const JoinRequest& request, const gpu::GpuDevice* gpu) {
   const Settings& settings = request.settings;
-  Card card{.facts = {.bytes_per_peer = settings.buffer_bytes.value_or(0)},
+  Card card{.facts = {.bytes_per_peer = settings.buffer_bytes.value_or(0),
+                      .host_memory = !settings.shm_disable},
             .host_key = HostKey(settings.host_id)};
   if (gpu == nullptr) return card;
   // Settings beat the config. A minimum only lifts the default maximum: small calls are faster on
   // fewer blocks.
   const int least = settings.min_ctas.value_or(request.config.min_ctas.value_or(1));
   Card::Facts& facts = card.facts;
-  facts.max_lanes = settings.max_ctas.value_or(
+  const int most = settings.max_ctas.value_or(
       request.config.max_ctas.value_or(std::max(least, kDefaultMaxCtas)));
+  facts.max_lanes = static_cast<uint16_t>(std::min(most, UINT16_MAX));
   facts.compute_units = gpu->properties().compute_units;
   facts.backend = gpu->backend();
   facts.may_share_gpu = settings.multi_rank_gpu;
@@ -90,12 +92,23 @@ absl::Status Engine::Connect(const JoinRequest& request,
     ledger_ = std::make_shared<SharedLedger>(Ledger::Create(
         kernels ? std::shared_ptr<Device>(kernels->device) : MakeCpuDevice(), runtime_->reaper()));
   }
-  ASSIGN_OR_RETURN(std::unique_ptr<Wiring> wiring,
-                   Wiring::Connect(*team_, *health_, ledger(), std::move(agreement.placement),
-                                   {.budget = agreement.budget,
-                                    .kinds = agreement.kinds,
-                                    .interfaces = request.settings.socket_ifname},
-                                   limit));
+  const auto wire = [&] {
+    return Wiring::Connect(*team_, *health_, ledger(), agreement.placement,
+                           {.budget = agreement.budget,
+                            .kinds = agreement.kinds,
+                            .interfaces = request.settings.socket_ifname},
+                           limit);
+  };
+  absl::StatusOr<std::unique_ptr<Wiring>> wired = wire();
+  if (Arena::CannotShare(wired.status()) && agreement.placement.largest_host() > 1) {
+    const std::string why(wired.status().message());
+    RETURN_IF_ERROR(WithContext(agreement.PartRanks(), why));
+    // It is slow and changes the order of reductions, so one rank says so unasked.
+    Log(team_->rank() == 0 ? LogLevel::kError : LogLevel::kWarn,
+        absl::StrCat(why, "; all ranks use the network instead"));
+    wired = wire();
+  }
+  ASSIGN_OR_RETURN(std::unique_ptr<Wiring> wiring, std::move(wired));
   if (kernels == nullptr) {
     cpu_ = std::make_unique<CpuExecutor>(std::move(wiring), *health_);
   } else {

@@ -18,6 +18,7 @@ constexpr size_t kProofOffset = RegionLayout::kLine;
 constexpr size_t kRegionsOffset = 1024;
 
 constexpr std::string_view kStep = "the sharing of memory";
+constexpr std::string_view kCannotShare = "rccl/cannot-share";  // The name of a status's payload.
 
 struct BlockLetter {
   MemoryHandle::Description description;
@@ -56,9 +57,14 @@ absl::StatusOr<Arena> Arena::Connect(Team& team, Ledger& ledger, const ArenaRequ
     RETURN_IF_ERROR(arena.Exchange(team, ledger, request, kind, limit, outcome));
     if (outcome.ok()) return arena;
     outcome = WithContext(outcome, absl::StrCat("cannot share ", Name(kind), " memory"));
-    if (absl::IsResourceExhausted(outcome)) break;
+    if (absl::IsResourceExhausted(outcome)) return outcome;
   }
+  outcome.SetPayload(kCannotShare, {});
   return outcome;
+}
+
+bool Arena::CannotShare(const absl::Status& status) {
+  return status.GetPayload(kCannotShare).has_value();
 }
 
 absl::Status Arena::Exchange(Team& team, Ledger& ledger, const ArenaRequest& request,

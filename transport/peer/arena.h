@@ -31,6 +31,8 @@ class Arena {
   // writes arrive. Running out of memory is an error rather than a reason to try the next.
   static absl::StatusOr<Arena> Connect(Team& team, Ledger& ledger, const ArenaRequest& request,
                                        const WaitLimit& limit);
+  // Whether `status` is Connect's, and says that no kind worked. All ranks then have such a one.
+  static bool CannotShare(const absl::Status& status);
 
   // By position among the neighbours. Addresses are the device's.
   const std::vector<Port>& ports() const { return ports_; }
