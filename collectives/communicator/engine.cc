@@ -92,11 +92,15 @@ absl::Status Engine::Connect(const JoinRequest& request,
     ledger_ = std::make_shared<SharedLedger>(Ledger::Create(
         kernels ? std::shared_ptr<Device>(kernels->device) : MakeCpuDevice(), runtime_->reaper()));
   }
+  const Settings& settings = request.settings;
+  const int64_t sockets =
+      int64_t{settings.sockets_per_thread.value_or(1)} * settings.socket_threads.value_or(1);
   const auto wire = [&] {
     return Wiring::Connect(*team_, *health_, ledger(), agreement.placement,
                            {.budget = agreement.budget,
                             .kinds = agreement.kinds,
-                            .interfaces = request.settings.socket_ifname},
+                            .interfaces = settings.socket_ifname,
+.sockets = sockets},
                            limit);
   };
   absl::StatusOr<std::unique_ptr<Wiring>> wired = wire();

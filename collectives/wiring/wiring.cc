@@ -54,7 +54,7 @@ absl::StatusOr<std::unique_ptr<Wiring>> Wiring::Connect(Team& team, const Health
   if (remote == 0) return wiring;
   const auto add_pump = [&](const RegionLayout& regions, uint32_t tag,
                             std::vector<Port>& ports) -> absl::Status {
-    ASSIGN_OR_RETURN(std::unique_ptr<Net> net, MakeTcpNet(request.interfaces));
+    ASSIGN_OR_RETURN(std::unique_ptr<Net> net, MakeTcpNet(request.interfaces, request.sockets));
     ASSIGN_OR_RETURN(
         std::unique_ptr<NetPump> pump,
         NetPump::Create(team, std::move(net), ledger,

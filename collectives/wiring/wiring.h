@@ -26,6 +26,7 @@ struct WiringRequest {
   Budget budget;
   std::span<const MemoryKind> kinds;  // For the arena, in order of preference.
   std::string_view interfaces;        // NCCL_SOCKET_IFNAME.
+  int64_t sockets = 1;                // For each TCP connection.
 };
 
 // What an executor runs on. Destroying it may wait for kernels, and needs no team.

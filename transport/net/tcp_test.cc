@@ -14,11 +14,14 @@ namespace rccl {
 namespace {
 
 absl::StatusOr<std::unique_ptr<Net>> MakeLoopbackNet() { return MakeTcpNet("lo"); }
+absl::StatusOr<std::unique_ptr<Net>> MakeStripedNet() { return MakeTcpNet("lo", 3); }
+absl::StatusOr<std::unique_ptr<Net>> MakeWidestNet() { return MakeTcpNet("lo", 1000); }
 
-INSTANTIATE_TEST_SUITE_P(Tcp, NetConformance, testing::Values(&MakeLoopbackNet));
+INSTANTIATE_TEST_SUITE_P(Tcp, NetConformance,
+                         testing::Values(&MakeLoopbackNet, &MakeStripedNet, &MakeWidestNet));
 
 class TcpTest : public NetConformance {};
-INSTANTIATE_TEST_SUITE_P(Tcp, TcpTest, testing::Values(&MakeLoopbackNet));
+INSTANTIATE_TEST_SUITE_P(Tcp, TcpTest, testing::Values(&MakeLoopbackNet, &MakeStripedNet));
 
 TEST_P(TcpTest, OnlyTheHandlesHolderIsAcceptedAmongStrangers) {
   ASSERT_OK_AND_ASSIGN(const auto listener, net_->Listen());
@@ -46,6 +49,19 @@ TEST_P(TcpTest, OnlyTheHandlesHolderIsAcceptedAmongStrangers) {
 
   EXPECT_OK(Connect(*listener));
   EXPECT_THAT(listener->Accept(), IsError(absl::StatusCode::kFailedPrecondition, "accepted"));
+}
+
+TEST_P(TcpTest, TheListenerDecidesTheNumberOfSockets) {
+  ASSERT_OK_AND_ASSIGN(const auto listener, MakeTcpNet("lo", 2).value()->Listen());
+  EXPECT_OK(Connect(*listener));
+  Invitation invitation =
+      DecodeInvitation(kTcpHandleKind, listener->handle()).value_or(Invitation{});
+  EXPECT_EQ(invitation.topic, 2);
+  for (const uint64_t sockets : {0, kMaxTcpSockets + 1}) {
+    invitation.topic = sockets;
+    EXPECT_THAT(net_->Connect(EncodeInvitation(kTcpHandleKind, invitation)),
+                IsError(absl::StatusCode::kInvalidArgument, "handle"));
+  }
 }
 
 TEST(TcpNetTest, UnknownInterfaceIsRefused) {
