@@ -185,6 +185,11 @@ void AddHostJobs(const Options& options, std::vector<Job>& jobs) {
   // Hosts are summed in the order of their lowest ranks, not of their names.
   jobs.push_back(make("Three", CheckBriefly, {2, 0, 1, 0, 0}));
   if (options.large_rank_counts.empty()) return;
+  // More than eight hosts add a level to the tree.
+  if (options.network != Network::kPretended) {
+    jobs.push_back(make("Ten", CheckBriefly, {9, 0, 1, 2, 3, 4, 5, 6, 7, 8, 3}));
+    jobs.back().max_bytes = 128 << 10;
+  }
   jobs.push_back(
       WithSmallSlots(make("NineAndTwo", CheckBriefly, {0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 1}), options));
 }

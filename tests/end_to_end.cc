@@ -16,6 +16,7 @@
 #include "gtest/gtest.h"
 #include "tests/harness/board.h"
 #include "tests/harness/launcher.h"
+#include "tests/harness/network.h"
 #include "tests/suites.h"
 
 using Words = std::vector<std::string>;
@@ -27,6 +28,9 @@ ABSL_FLAG(std::optional<Words>, many_ranks, std::nullopt,
           "Rank counts that are checked briefly; by default 11,17,64, but none on a real GPU");
 ABSL_FLAG(std::optional<Words>, launch, std::nullopt,
           "threads, processes or both; by default both, but threads under ThreadSanitizer");
+ABSL_FLAG(std::string, network, "pretended",
+          "What hosts are made of: pretended, or namespaces with ipv4, ipv6 or cluttered. With "
+          "those, only the jobs that have hosts run");
 ABSL_FLAG(uint64_t, seed, 1, "Decides all data, shapes and delays");
 ABSL_FLAG(int, thinning, 0,
           "Each job runs one in so many of its calls; 0 suits the back end and the build");
@@ -90,6 +94,9 @@ absl::StatusOr<Options> ReadOptions() {
   if (options.max_bytes < 256 << 10 || options.max_bytes > 1 << 30) {
     return absl::InvalidArgumentError("--max_bytes takes 262144 to 1073741824");
   }
+  const std::optional<Network> network = NetworkNamed(absl::GetFlag(FLAGS_network));
+  if (!network) return absl::InvalidArgumentError(absl::StrCat("--network takes ", kNetworkNames));
+  options.network = *network;
   options.huge_count = !options.is_fake() && !kSanitized;
   options.seed = absl::GetFlag(FLAGS_seed);
   options.patience = absl::GetFlag(FLAGS_patience);
@@ -116,13 +123,14 @@ class JobTest : public testing::Test {
 
 int RunSuite(const Options& options) {
   std::vector<Job> jobs;
-  for (const auto add :
-       {AddArgumentJobs, AddCollectiveJobs, AddOptionJobs, AddMessageJobs, AddGroupJobs,
-        AddLongGroupJobs, AddStreamJobs, AddHostStreamJobs, AddFailureJobs, AddWindowJobs,
-        AddWindowFailureJobs, AddOneSidedJobs, AddCopyEngineJobs, AddSuspendJobs}) {
+  for (const auto add : {AddArgumentJobs, AddCollectiveJobs, AddOptionJobs, AddMessageJobs,
+                         AddGroupJobs, AddLongGroupJobs, AddStreamJobs, AddHostStreamJobs,
+                         AddFailureJobs, AddWindowJobs, AddWindowFailureJobs, AddOneSidedJobs,
+                         AddCopyEngineJobs, AddSuspendJobs, AddNetworkJobs, AddCommIdJobs}) {
     add(options, jobs);
   }
   for (const Job& job : jobs) {
+    if (options.network != Network::kPretended && job.hosts.empty()) continue;
     const size_t dot = job.name.find('.');
     // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): GoogleTest owns the factory.
     testing::RegisterTest(job.name.substr(0, dot).c_str(), job.name.substr(dot + 1).c_str(),

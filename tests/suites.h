@@ -21,12 +21,14 @@ namespace rccl::test {
 
 void AddArgumentJobs(const Options& options, std::vector<Job>& jobs);
 void AddCollectiveJobs(const Options& options, std::vector<Job>& jobs);
+void AddCommIdJobs(const Options& options, std::vector<Job>& jobs);
 void AddCopyEngineJobs(const Options& options, std::vector<Job>& jobs);
 void AddFailureJobs(const Options& options, std::vector<Job>& jobs);
 void AddGroupJobs(const Options& options, std::vector<Job>& jobs);
 void AddHostStreamJobs(const Options& options, std::vector<Job>& jobs);
 void AddLongGroupJobs(const Options& options, std::vector<Job>& jobs);
 void AddMessageJobs(const Options& options, std::vector<Job>& jobs);
+void AddNetworkJobs(const Options& options, std::vector<Job>& jobs);
 void AddOneSidedJobs(const Options& options, std::vector<Job>& jobs);
 void AddOptionJobs(const Options& options, std::vector<Job>& jobs);
 void AddStreamJobs(const Options& options, std::vector<Job>& jobs);
@@ -54,7 +56,7 @@ inline Job MakeJob(std::string_view name, std::function<void(Rank&)> body, int r
           std::move(body), rank_count, launch};
 }
 
-// A job of processes on pretended hosts; see Job::hosts.
+// A job of processes on several hosts; see Job::hosts.
 inline Job MakeHostsJob(std::string_view name, std::function<void(Rank&)> body,
                         std::vector<int> hosts) {
   Job job = MakeJob(name, std::move(body), static_cast<int>(hosts.size()), Launch::kProcesses);

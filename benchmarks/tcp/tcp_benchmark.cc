@@ -1,6 +1,6 @@
 // The TCP transport over loopback, with a thread at each end. Loopback has no wire, so this times
-// the CPUs' share. `flow_mbit` has the kernel pace each socket, which emulates a network that limits
-// a single flow; 0 is no limit.
+// the CPUs' share. `flow_mbit` has the kernel pace each socket, which emulates a network that
+// limits a single flow; 0 is no limit.
 #include <sys/socket.h>
 
 #include <cstdint>
@@ -107,7 +107,8 @@ BENCHMARK(Stream)
     ->ArgsProduct({{128 << 10, 4 << 20}, {1, 2, 4}, {0, 1000}})
     ->UseRealTime()
     ->Unit(benchmark::kMicrosecond);
-BENCHMARK(RoundTrip)->ArgName("bytes")->Arg(32)->Arg(4 << 10)->UseRealTime()->Unit(benchmark::kMicrosecond);
+BENCHMARK(RoundTrip)->ArgName("bytes")->Arg(32)->Arg(4 << 10)->UseRealTime()->Unit(
+    benchmark::kMicrosecond);
 
 }  // namespace
 }  // namespace rccl

@@ -100,7 +100,7 @@ absl::Status Engine::Connect(const JoinRequest& request,
                            {.budget = agreement.budget,
                             .kinds = agreement.kinds,
                             .interfaces = settings.socket_ifname,
-.sockets = sockets},
+                            .sockets = sockets},
                            limit);
   };
   absl::StatusOr<std::unique_ptr<Wiring>> wired = wire();

@@ -66,8 +66,8 @@ class Turn {
   bool IsFirst() const {
     const std::lock_guard lock(line_.mutex);
     return this == *std::ranges::find_if(line_.turns, [this](const Turn* other) {
-      return other->id_ == id_ && other->rank_ == rank_;
-    });
+             return other->id_ == id_ && other->rank_ == rank_;
+           });
   }
 
   Line& line_ = PerProcess<Line>();
@@ -166,7 +166,8 @@ struct Crew {
 Making Making::Init(JoinRequest request, std::vector<UniqueId> ids, int rank, int size) {
   std::shared_ptr<const Turn> turn;
   if (ControlPlane::IsReusable(ids[0])) turn = std::make_shared<Turn>(ids[0], rank);
-  auto make = [ids = std::move(ids), rank, size, turn](const JoinRequest& own, const WaitLimit& limit) {
+  auto make = [ids = std::move(ids), rank, size, turn](const JoinRequest& own,
+                                                       const WaitLimit& limit) {
     const auto meet = [&](ControlPlane& plane,
                           std::string_view card) -> absl::StatusOr<std::unique_ptr<Team>> {
       for (const UniqueId& id : ids) {

@@ -4,12 +4,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/time/time.h"
 #include "base/gpu/fake/fake_driver.h"
+#include "tests/harness/network.h"
 
 namespace rccl::test {
 
@@ -28,6 +30,7 @@ struct Options {
   size_t max_bytes = 0;
   bool huge_count = false;
   absl::Duration patience;
+  Network network = Network::kPretended;
 
   bool has_streams() const { return platform != Platform::kCpu; }
   bool is_fake() const { return platform == Platform::kFake || platform == Platform::kFake64; }
@@ -42,9 +45,11 @@ struct Job {
   Launch launch = Launch::kThreads;
   // An empty value removes the variable.
   std::vector<std::pair<std::string, std::string>> environment = {};
-  // For processes, a number for each rank: those with equal ones pretend to share a host. Empty for
-  // one host.
+  // For processes, a number for each rank: those with equal ones share a host. Empty for one host.
   std::vector<int> hosts = {};
+  std::optional<Network> network = {};  // What `hosts` are made of, if not Options::network.
+  // Runs in a rank's process, on its host, before the process has threads.
+  std::function<void(int rank)> prepare = {};
   bool one_gpu = false;  // All ranks use device 0, even if there are more.
   // The most that one call's larger buffer may have; 0 takes Options::max_bytes.
   size_t max_bytes = 0;

@@ -21,6 +21,7 @@
 #include "base/gpu/fake/fake_driver.h"
 #include "base/gpu/select_driver.h"
 #include "tests/harness/board.h"
+#include "tests/harness/network.h"
 #include "tests/harness/rank.h"
 #include "tests/harness/report.h"
 
@@ -28,6 +29,14 @@ namespace rccl::test {
 namespace {
 
 constexpr char kBoardVariable[] = "RCCL_TEST_BOARD";
+
+// `hosts` is null if they are only pretended.
+void GoToHost(const Job& job, const Hosts* hosts, int rank) {
+  for (const char* name : {"NCCL_COMM_ID", "NCCL_HOSTID", "NCCL_SOCKET_IFNAME"}) unsetenv(name);
+  if (hosts != nullptr) return hosts->Enter(job.hosts[rank]);
+  setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+  if (!job.hosts.empty()) setenv("NCCL_HOSTID", absl::StrCat("host", job.hosts[rank]).c_str(), 1);
+}
 
 // Narrows what the process was going to see of a real machine.
 void ShowOnly(const std::vector<int>& devices) {
@@ -44,8 +53,7 @@ void ShowOnly(const std::vector<int>& devices) {
   setenv("CUDA_VISIBLE_DEVICES", list.c_str(), 1);
 }
 
-void SetEnvironment(const Options& options, const Job& job, int rank) {
-  setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+void SetEnvironment(const Options& options, const Job& job) {
   if (options.platform == Platform::kCpu) setenv("RCCL_DEVICE", "cpu", 1);
   if (options.is_fake()) unsetenv("RCCL_DEVICE");
   if (options.platform == Platform::kGpu || job.one_gpu) {
@@ -58,7 +66,6 @@ void SetEnvironment(const Options& options, const Job& job, int rank) {
       setenv("GPU_MAX_HW_QUEUES", "32", 0);
     }
   }
-  if (!job.hosts.empty()) setenv("NCCL_HOSTID", absl::StrCat("host", job.hosts[rank]).c_str(), 1);
   if (job.keeps_log) {
     const int log = memfd_create("log", MFD_CLOEXEC);
     if (log < 0) GiveUp("cannot make a file for the log");
@@ -112,9 +119,12 @@ void RunRank(const Options& options, const Job& job, Board& board, gpu::Driver* 
   rank.Barrier();
 }
 
-[[noreturn]] void RunChild(const Options& options, const Job& job, Board& board, int first_rank) {
+[[noreturn]] void RunChild(const Options& options, const Job& job, Board& board, int first_rank,
+                           const Hosts* hosts = nullptr) {
   ReportAs(board, first_rank);
-  SetEnvironment(options, job, first_rank);
+  GoToHost(job, hosts, first_rank);
+  SetEnvironment(options, job);
+  if (job.prepare) job.prepare(first_rank);
   gpu::Driver* driver = OpenDriver(options, job, first_rank);
   if (job.launch == Launch::kProcesses) {
     RunRank(options, job, board, driver, first_rank);
@@ -225,13 +235,27 @@ void Execute(std::vector<std::string> words) {
 
 Outcome RunJob(const Options& options, const Job& job) {
   Board* board = MapBoard();
-  const bool threads = job.launch == Launch::kThreads;
-  std::vector<Child> children(threads ? 1 : job.rank_count);
-  for (int rank = 0; rank < std::ssize(children); ++rank) {
-    children[rank] = {threads ? "the ranks' process" : absl::StrCat("rank ", rank),
-                      [&, rank] { RunChild(options, job, *board, rank); }};
+  const auto ranks_on = [&](const Hosts* hosts) {
+    const bool threads = job.launch == Launch::kThreads;
+    std::vector<Child> children(threads ? 1 : job.rank_count);
+    for (int rank = 0; rank < std::ssize(children); ++rank) {
+      children[rank] = {threads ? "the ranks' process" : absl::StrCat("rank ", rank),
+                        [&, rank, hosts] { RunChild(options, job, *board, rank, hosts); }};
+    }
+    return children;
+  };
+  const Network network = job.network.value_or(options.network);
+  if (job.hosts.empty() || network == Network::kPretended) {
+    return Supervise(options, job, ranks_on(nullptr), board);
   }
-  return Supervise(options, job, children, board);
+  const auto run_hosts = [&] {
+    ReportAs(*board, 0);
+    const Hosts hosts(network, job.hosts);
+    const std::string trouble = RunChildren(ranks_on(&hosts), *board, absl::InfiniteDuration());
+    if (!trouble.empty() && *board->missing_hardware == '\0') Fail(trouble);
+    _exit(trouble.empty() ? 0 : 1);
+  };
+  return Supervise(options, job, {{"the hosts' process", run_hosts}}, board);
 }
 
 Outcome RunJobThrough(const Options& options, const Job& job,

@@ -53,7 +53,7 @@ ncclUniqueId Rank::ShareId() {
   return id;
 }
 
-Member Rank::Join(ncclConfig_t* config) {
+Member Rank::Candidate() const {
   Member member = {.rank = index_, .world = {count(), {}, device_->fnuz()}};
   std::vector<std::vector<int>>& hosts = member.world.hosts;
   for (int rank = 0; rank < count(); ++rank) {
@@ -62,6 +62,11 @@ Member Rank::Join(ncclConfig_t* config) {
     });
     (host == hosts.end() ? hosts.emplace_back() : *host).push_back(rank);
   }
+  return member;
+}
+
+Member Rank::Join(ncclConfig_t* config) {
+  Member member = Candidate();
   const ncclUniqueId id = ShareId();
   device_->MakeCurrent();
   Require(config == nullptr ? ncclCommInitRank(&member.comm, count(), id, index_)

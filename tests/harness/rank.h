@@ -50,6 +50,8 @@ class Rank {
   std::vector<int64_t> Share(int64_t number);
   // Collective. The last rank and the first take turns to make the id.
   ncclUniqueId ShareId();
+  // This rank as a member of a communicator of all ranks that is yet to be made.
+  Member Candidate() const;
   // Collective. Makes a communicator of all ranks, on device().
   Member Join(ncclConfig_t* config = nullptr);
   // Collective. Destroys it once no rank has a kernel running that freeing memory could wait for.

@@ -315,6 +315,9 @@ void AddFamilyCases(std::vector<Case>& cases) {
   AddCase(cases, "Split.SeveralShareAGroup", 4, CheckGroupedSplits);
   AddCase(cases, "Shrink.ExcludesAnySet", 4, CheckEverySet);
   AddCase(cases, "Shrink.SurvivesOneDeathAfterAnother", 4, CheckDeaths).leaves_nothing = false;
+  Case& across = AddCase(cases, "Shrink.SurvivesDeathsOnThreeHosts", 4, CheckDeaths);
+  across.leaves_nothing = false;
+  across.job.hosts = {0, 1, 2, 1};
   AddCase(cases, "Shrink.NeverWaitsForAStoppedRank", 3, CheckStoppedRank);
   AddCase(cases, "Grow.AddsRanksAgainAndAgain", 4, CheckGrowth).job.hosts = {0, 1, 0, 1};
   AddCase(cases, "Family.ChildrenOutliveTheirParent", 4, CheckIndependence);

@@ -11,11 +11,15 @@
 #include "absl/flags/parse.h"
 #include "absl/time/time.h"
 #include "gtest/gtest.h"
+#include "tests/harness/network.h"
 #include "tests/life_cycle/cases.h"
 #include "tests/life_cycle/running.h"
 
 ABSL_FLAG(std::string, backend, "cpu", "cpu, gpu, or a simulated GPU: fake (CUDA) or fake64 (HIP)");
 ABSL_FLAG(std::string, mpirun, "mpirun", "Open MPI's launcher, for the tests named OpenMpi.*");
+ABSL_FLAG(std::string, network, "pretended",
+          "What hosts are made of: pretended, or namespaces with ipv4, ipv6 or cluttered. With "
+          "those, only the jobs that have hosts run");
 ABSL_FLAG(uint64_t, seed, 1, "Decides the sequences of the tests named Random.*");
 ABSL_FLAG(int, steps, 120, "The length of each of those sequences");
 ABSL_FLAG(absl::Duration, patience, absl::Seconds(60), "How long a job may go without progress");
@@ -42,9 +46,10 @@ class CaseTest : public testing::Test {
   const Case& case_;
 };
 
-int Main(Platform platform) {
+int Main(Platform platform, Network network) {
   Options options;
   options.platform = platform;
+  options.network = network;
   options.seed = absl::GetFlag(FLAGS_seed);
   options.patience = absl::GetFlag(FLAGS_patience);
   options.max_bytes = options.is_fake() ? 256 << 10 : 4 << 20;
@@ -57,6 +62,7 @@ int Main(Platform platform) {
   AddTeardownCases(options, cases);
   AddRandomCases(options, absl::GetFlag(FLAGS_steps), cases);
   for (const Case& each : cases) {
+    if (network != Network::kPretended && (each.job.hosts.empty() || each.under_mpi)) continue;
     const std::string& name = each.job.name;
     if (name == absl::GetFlag(FLAGS_rank_of)) RunMpiRank(options, each);
     const std::string suite = name.substr(0, name.find('.'));
@@ -79,7 +85,10 @@ int main(int argc, char** argv) {
                                                      {"fake64", Platform::kFake64},
                                                      {"gpu", Platform::kGpu}};
   const auto platform = platforms.find(absl::GetFlag(FLAGS_backend));
-  if (only_flags && platform != platforms.end()) return rccl::test::Main(platform->second);
+  const auto network = rccl::test::NetworkNamed(absl::GetFlag(FLAGS_network));
+  if (only_flags && platform != platforms.end() && network) {
+    return rccl::test::Main(platform->second, *network);
+  }
   std::fprintf(stderr,
                "usage: life_cycle --backend=cpu|fake|fake64|gpu [FLAG...]; see --helpfull\n");
   return 2;

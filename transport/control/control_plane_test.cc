@@ -1,6 +1,9 @@
 // Ranks as threads: in one plane, or in a plane each with Unix or TCP links.
 #include "transport/control/control_plane.h"
 
+#include <netinet/in.h>
+#include <sys/socket.h>
+
 #include <algorithm>
 #include <atomic>
 #include <mutex>
@@ -419,6 +422,82 @@ TEST_P(ControlPlaneTest, StrangersLearnNothingAndDelayNobody) {
       return i % 3 != 2 || !got.ok();
     }));
   }
+}
+
+// A port of loopback that the kernel gives to nobody else, and where a venue can still listen.
+class VenueTest : public ControlPlaneTest {
+ protected:
+  void SetUp() override {
+    sockaddr_in address = {};
+    address.sin_family = AF_INET;
+    address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+    socklen_t size = sizeof address;
+    ASSERT_EQ(bind(holder_.get(), reinterpret_cast<sockaddr*>(&address), size), 0);
+    ASSERT_EQ(getsockname(holder_.get(), reinterpret_cast<sockaddr*>(&address), &size), 0);
+    const int on = 1;
+    ASSERT_EQ(setsockopt(holder_.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on), 0);
+    place_ = absl::StrCat("127.0.0.1:", ntohs(address.sin_port));
+    StartPlanes(4);
+  }
+
+  absl::StatusOr<std::unique_ptr<Team>> Join(int rank, int size, const WaitLimit& limit,
+                                             std::string_view token = "ours") {
+    return PlaneOf(rank).Join(ControlPlane::MakeIdAt(place_, token).value(), rank, size, "", limit);
+  }
+
+  const UniqueFd holder_{socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+  std::string place_;
+};
+
+INSTANTIATE_TEST_SUITE_P(, VenueTest, testing::Values(Layout::kOnePlane, Layout::kTcp));
+
+TEST_P(VenueTest, ServesOneTeamRightAfterAnother) {
+  std::vector<std::set<uint64_t>> ids(4);
+  InParallel(4, [&](int rank) {
+    Teams teams;
+    for (int round = 0; round < 30; ++round) {
+      ASSERT_OK_AND_ASSIGN(teams.emplace_back(), Join(rank, 4, Patiently()));
+      ids[rank].insert(teams.back()->id());
+    }
+  });
+  EXPECT_EQ(ids[0].size(), 30);
+  EXPECT_THAT(ids, testing::Each(ids[0]));
+  EXPECT_FALSE(PlaneOf(0).HasOpenRendezvous());
+}
+
+TEST_P(VenueTest, AWrongTokenIsNamedAtBothEnds) {
+  // The other rank is sure to be in time only if rank 0 waits long enough.
+  bool told = false;
+  for (absl::Duration wait = absl::Milliseconds(200); !told && wait < absl::Minutes(1); wait *= 2) {
+    const WaitLimit limit = {absl::Now() + wait};
+    absl::Status results[2];
+    InParallel(
+        2, [&](int rank) { results[rank] = Join(rank, 2, limit, rank == 0 ? "a" : "b").status(); });
+    told = !absl::IsDeadlineExceeded(results[1]);
+    if (!told) continue;
+    EXPECT_THAT(results[0], IsError(kDeadlineExceeded, "another RCCL_JOB_TOKEN was turned away"));
+    EXPECT_THAT(results[1], IsError(kFailedPrecondition, place_ + "\": RCCL_JOB_TOKEN is not"));
+  }
+  EXPECT_TRUE(told);
+}
+
+TEST_P(VenueTest, WaitsCanBeCancelledAndDamagedIdsAreRefused) {
+  for (const int waiter : {0, 1}) {
+    Cancellation cancellation;
+    InParallel(2, [&](int thread) {
+      if (thread == 0) {
+        EXPECT_THAT(Join(waiter, 2, {.cancellation = &cancellation}),
+                    IsError(kCancelled, "enough"));
+        return;
+      }
+      absl::SleepFor(absl::Milliseconds(30));
+      cancellation.Cancel(absl::CancelledError("enough"));
+    });
+  }
+  ASSERT_OK_AND_ASSIGN(UniqueId id, ControlPlane::MakeIdAt(place_, ""));
+  EXPECT_OK(PlaneOf(0).DiscardId(id));
+  id[4] ^= std::byte{1};
+  EXPECT_THAT(PlaneOf(1).Join(id, 1, 2, "", Patiently()), IsError(kInvalidArgument, "commId"));
 }
 
 TEST(DecodersTest, DamagedRostersAndNewsAreRefusedOrInRange) {

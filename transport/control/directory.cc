@@ -76,9 +76,9 @@ void Directory::OnFrame(PlaneId sender, Frame frame) {
   }
 }
 
-void Directory::OnLinkClosed(PlaneId plane, const absl::Status& cause) {
+void Directory::OnLinkClosed(PlaneId plane, const absl::Status& cause, bool unanswered) {
   for (auto& [key, entry] : members_) {
-    entry.member->OnLinkClosed(plane, cause);
+    entry.member->OnLinkClosed(plane, cause, unanswered);
     touched_.insert(key);
   }
 }

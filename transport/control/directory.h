@@ -55,7 +55,7 @@ class Directory {
   void Touch(const Member& member);
 
   void OnFrame(PlaneId sender, Frame frame);
-  void OnLinkClosed(PlaneId plane, const absl::Status& cause);
+  void OnLinkClosed(PlaneId plane, const absl::Status& cause, bool unanswered);
 
   // See Member::Reconcile.
   void Reconcile();

@@ -33,6 +33,7 @@ struct LinkEvent {
   PlaneId peer;
   Frame frame = {};
   absl::Status cause = absl::OkStatus();  // Of kClosed: kUnavailable if the peer is gone.
+  bool unanswered = false;                // Of kClosed: nobody was there when it was dialled.
 };
 
 // Moves frames, in order on each link. Whatever happens is queued as an event, so nothing here

@@ -35,8 +35,11 @@ absl::StatusOr<std::optional<Frame>> Member::Take(int from, uint64_t tag, Heed h
                      " has stopped because the communicator was aborted or revoked"));
   }
   if (news_.HasDeparted(from) && !rumours_.contains(from)) {
-    return absl::UnavailableError(
-        absl::StrCat(roster_.Describe(from), " has left the communicator or ended"));
+    std::string why = absl::StrCat(roster_.Describe(from), " has left the communicator or ended");
+    if (const auto call = unanswered_.find(from); call != unanswered_.end()) {
+      absl::StrAppend(&why, ", or is out of reach: ", call->second.message());
+    }
+    return absl::UnavailableError(why);
   }
   return std::nullopt;
 }
@@ -47,8 +50,14 @@ void Member::Listen(uint64_t tag, std::function<void(Frame)> listener) {
 }
 
 bool Member::Flushed() const {
-  return std::all_of(addressed_.begin(), addressed_.end(),
-                     [&](const auto& entry) { return router_->Flushed(entry.first); });
+  return std::all_of(addressed_.begin(), addressed_.end(), [&](const auto& entry) {
+    return router_->Flushed(entry.first) || IsDeserted(entry.first);
+  });
+}
+
+bool Member::IsDeserted(PlaneId plane) const {
+  return std::ranges::all_of(roster_.RanksOn(plane),
+                             [&](int rank) { return news_.HasDeparted(rank); });
 }
 
 void Member::Announce(const absl::Status& cause) {
@@ -90,11 +99,16 @@ void Member::OnFrame(PlaneId sender, Frame frame) {
       break;
     case FrameType::kWatch:
       Befriend(from);
+      Doubt(from);
       break;
     case FrameType::kNews:
       if (const auto items = News::Decode(frame.bytes(), roster_.size())) {
         for (const NewsItem& item : *items) {
-          if (item.rank != rank_) Learn(item);
+          if (item.rank != rank_) {
+            Learn(item);
+          } else if (item.failure.ok()) {
+            OnTakenForGone();
+          }
         }
       } else {
         Announce(absl::InternalError(absl::StrCat(roster_.Describe(from), " sent malformed news")));
@@ -110,10 +124,11 @@ void Member::OnFrame(PlaneId sender, Frame frame) {
   }
 }
 
-void Member::OnLinkClosed(PlaneId plane, const absl::Status& cause) {
+void Member::OnLinkClosed(PlaneId plane, const absl::Status& cause, bool unanswered) {
   for (const int rank : roster_.RanksOn(plane)) {
     if (rank == rank_ || news_.HasDeparted(rank)) continue;
     if (absl::IsUnavailable(cause)) {
+      if (unanswered) unanswered_.emplace(rank, cause);
       Learn({rank, absl::OkStatus()});
     } else if (first_failure_.failure.ok() && addressed_.contains(plane)) {
       // The rank may well be alive, but frames for it were lost.
@@ -129,7 +144,7 @@ void Member::Reconcile() {
   SpreadNews();
   if (leaving_) {
     has_left_ = std::none_of(addressed_.begin(), addressed_.end(), [&](const auto& entry) {
-      return entry.second && router_->IsDialing(entry.first);
+      return entry.second && router_->IsDialing(entry.first) && !IsDeserted(entry.first);
     });
   }
   if (has_left_) {
@@ -142,8 +157,9 @@ void Member::Reconcile() {
     const int rank = *next++;
     if (!router_->MayHear(PlaneOf(rank))) {
       Settle(rank);
-    } else if (router_->CanSend(PlaneOf(rank)) && asked_.insert(rank).second) {
-      Send(rank, FrameType::kWatch);
+    } else if (router_->CanSend(PlaneOf(rank))) {
+      if (asked_.insert(rank).second) Send(rank, FrameType::kWatch);
+      Doubt(rank);
     }
   }
 }
@@ -170,6 +186,26 @@ void Member::Befriend(int rank) {
   for (size_t first = 0; first < spread_;) {
     Send(rank, FrameType::kNews, ShareBytes(news_.Encode(first)));
   }
+}
+
+void Member::Doubt(int rank) {
+  if (!news_.HasDeparted(rank) || !router_->CanSend(PlaneOf(rank)) ||
+      !doubted_.insert(rank).second) {
+    return;
+  }
+  News departure(roster_.size());
+  departure.Add({rank, absl::OkStatus()});
+  size_t first = 0;
+  Send(rank, FrameType::kNews, ShareBytes(departure.Encode(first)));
+}
+
+void Member::OnTakenForGone() {
+  if (leaving_ || !first_failure_.failure.ok()) return;
+  const absl::Status failure = absl::UnavailableError(absl::StrCat(
+      roster_.Describe(rank_), " is alive, but another rank has lost it or cannot reach it at ",
+      roster_.plane(rank_).endpoint.Describe(), "; NCCL_SOCKET_IFNAME chooses its addresses"));
+  history_.push_back({rank_, failure});
+  Announce(failure);
 }
 
 void Member::Learn(const NewsItem& item) {

@@ -25,6 +25,7 @@ namespace rccl {
 // News of a departure may outrun the rank's letters, so at first it is only a rumour. It is
 // settled by the rank's goodbye, which follows its letters on their link, or once no link to its
 // plane is left. For that a rank does not leave while one of its letters still waits for a link.
+// A rank that can call but not be called looks departed too. It is told so, and fails the team.
 //
 // Never blocks. Not thread-safe.
 class Member {
@@ -50,7 +51,7 @@ class Member {
   void Leave();
 
   void OnFrame(PlaneId sender, Frame frame);
-  void OnLinkClosed(PlaneId plane, const absl::Status& cause);
+  void OnLinkClosed(PlaneId plane, const absl::Status& cause, bool unanswered);
 
   // Spreads news, mends the ring, settles rumours and leaves, as far as it can. While there are
   // rumours, every caller that has spoken must have been admitted and its events handled.
@@ -65,11 +66,16 @@ class Member {
 
  private:
   PlaneId PlaneOf(int rank) const { return roster_.plane(rank).endpoint.id; }
+  // Whether its ranks have all departed. A call to it may yet wait long on a dead end.
+  bool IsDeserted(PlaneId plane) const;
   void Send(int to, FrameType type, SharedBytes payload = nullptr, uint64_t tag = 0,
             SharedFd descriptor = nullptr);
   void Watch(int rank);
   // Makes `rank` a neighbour, and tells it the news so far.
   void Befriend(int rank);
+  // Tells `rank`, once and if there is a link, that it is said to have departed.
+  void Doubt(int rank);
+  void OnTakenForGone();
   void Learn(const NewsItem& item);
   void Settle(int rank);
   void SpreadNews();
@@ -86,6 +92,8 @@ class Member {
 
   std::set<int> neighbours_;  // Those that get its news and its goodbye.
   std::set<int> asked_;       // Those that were sent kWatch.
+  std::set<int> doubted_;
+  std::map<int, absl::Status> unanswered_;  // Why calls to these ranks failed.
   int successor_;
   News news_;
   size_t spread_ = 0;  // How many items of `news_` the neighbours have been sent.

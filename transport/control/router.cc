@@ -43,14 +43,14 @@ void Router::OnAccepted(LinkId link, PlaneId plane) {
   if (peer.closing) links_->HangUp(link);
 }
 
-void Router::OnClosed(LinkId link, PlaneId plane) {
+void Router::OnClosed(LinkId link, PlaneId plane, bool unanswered) {
   const auto found = peers_.find(plane);
   if (found == peers_.end()) return;
   Peer& peer = found->second;
   std::erase(peer.links, link);
   if (peer.links.empty()) {
     peers_.erase(found);
-  } else if (!std::exchange(peer.closing, true)) {
+  } else if (!unanswered && !std::exchange(peer.closing, true)) {
     for (const LinkId other : peer.links) links_->HangUp(other);
   }
 }

@@ -30,7 +30,8 @@ class Router {
 
   // For events of Lane::kTeams. When one link to a plane closes, its others follow.
   void OnAccepted(LinkId link, PlaneId plane);
-  void OnClosed(LinkId link, PlaneId plane);
+  // A call that was `unanswered` leaves the plane's other links open: it may only be out of reach.
+  void OnClosed(LinkId link, PlaneId plane, bool unanswered);
 
  private:
   struct Peer {

@@ -140,8 +140,8 @@ void Switchboard::Handle(LinkEvent event) {
   if (event.kind == LinkEvent::kAccepted) {
     if (event.lane == Lane::kTeams) router_.OnAccepted(event.link, event.peer);
   } else if (event.lane == Lane::kTeams) {
-    router_.OnClosed(event.link, event.peer);
-    directory_.OnLinkClosed(event.peer, event.cause);
+    router_.OnClosed(event.link, event.peer, event.unanswered);
+    directory_.OnLinkClosed(event.peer, event.cause, event.unanswered);
   } else {
     rendezvous_.OnClosed(event.link);
     applicants_.OnClosed(event.link, event.cause);

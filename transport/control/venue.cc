@@ -91,7 +91,8 @@ absl::StatusOr<Venue> Venue::Parse(std::string_view comm_id, std::string_view to
   const absl::StatusOr<std::vector<IpAddress>> addresses = place->Resolve();
   RETURN_IF_ERROR(WithContext(addresses.status(), Quote(comm_id)));
   // An id keeps the name if it can, since the id may travel and hosts may see a name differently.
-  if (place->ToString().size() > kMaxPlaceBytes) place = HostPort(addresses->front(), place->port());
+  if (place->ToString().size() > kMaxPlaceBytes)
+    place = HostPort(addresses->front(), place->port());
   return Venue{*std::move(place), KeyFor(token)};
 }
 
@@ -152,8 +153,9 @@ absl::StatusOr<std::unique_ptr<Doorman>> Doorman::Start(const Venue& venue, cons
   ASSIGN_OR_RETURN(Socket listener, ListenAt(venue.place, limit));
   ASSIGN_OR_RETURN(Poller poller, Poller::Make());
   std::unique_ptr<Doorman> self(new Doorman(std::move(poller)));
-  ASSIGN_OR_RETURN(Acceptor acceptor, Acceptor::WithTypedKey(std::move(listener), venue.key,
-                                                             {.watcher = {&self->poller_, kToken}}));
+  ASSIGN_OR_RETURN(Acceptor acceptor,
+                   Acceptor::WithTypedKey(std::move(listener), venue.key,
+                                          {.watcher = {&self->poller_, kToken}}));
   auto serve = [doorman = self.get(), acceptor = std::move(acceptor), venue, id,
                 is_open = std::move(is_open)]() mutable {
     doorman->Serve(acceptor, venue, id, is_open);

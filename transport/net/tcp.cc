@@ -118,7 +118,8 @@ class TcpNet final : public Net {
 
 absl::StatusOr<std::unique_ptr<Net>> MakeTcpNet(std::string_view interfaces, int64_t sockets) {
   ASSIGN_OR_RETURN(std::vector<IpAddress> addresses, LocalAddresses(interfaces));
-  return std::make_unique<TcpNet>(std::move(addresses), std::clamp<int64_t>(sockets, 1, kMaxTcpSockets));
+  return std::make_unique<TcpNet>(std::move(addresses),
+                                  std::clamp<int64_t>(sockets, 1, kMaxTcpSockets));
 }
 
 }  // namespace rccl

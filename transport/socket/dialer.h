@@ -29,8 +29,9 @@ class Dialer {
   Dialer(Endpoint endpoint, Introduction self, const Options& options);
 
   // The connection, or an empty socket while there is hope. kUnavailable if the listener is not
-  // there, kDeadlineExceeded if it stayed silent, kPermissionDenied for kWrongKey. Call it first at once, then when the watcher
-  // reports and by next_timer(), until it gives a connection or an error.
+  // there, kDeadlineExceeded if it stayed silent, kPermissionDenied for kWrongKey. Call it first at
+  // once, then when the watcher reports and by next_timer(), until it gives a connection or an
+  // error.
   absl::StatusOr<Socket> Advance();
   absl::Time next_timer() const;
 

@@ -1,6 +1,8 @@
 #include "transport/socket/socket.h"
 
 #include <net/if.h>
+#include <netinet/in.h>
+#include <poll.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/wait.h>
@@ -11,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "base/status_matchers.h"
@@ -18,6 +21,7 @@
 #include "transport/socket/address.h"
 #include "transport/socket/dialer.h"
 #include "transport/socket/endpoint.h"
+#include "transport/socket/host_port.h"
 #include "transport/socket/secret.h"
 
 namespace rccl {
@@ -42,8 +46,8 @@ void Drive(Step step) {
 }
 
 // Dials `endpoint` while `acceptor` serves; OK if both ends got the connection.
-absl::Status Call(Acceptor& acceptor, const Endpoint& endpoint) {
-  Dialer dialer(endpoint, {7, 8}, {});
+absl::Status Call(Acceptor& acceptor, const Endpoint& endpoint, uint64_t purpose = 8) {
+  Dialer dialer(endpoint, {7, purpose}, {});
   absl::StatusOr<Socket> socket = Socket();
   std::vector<Acceptor::Admitted> admitted;
   Drive([&] {
@@ -52,7 +56,7 @@ absl::Status Call(Acceptor& acceptor, const Endpoint& endpoint) {
     return !socket.ok() || !admitted.empty();
   });
   EXPECT_EQ(admitted.size(), socket.ok() ? 1 : 0);
-  for (const Acceptor::Admitted& one : admitted) EXPECT_EQ(one.caller.purpose, 8);
+  for (const Acceptor::Admitted& one : admitted) EXPECT_EQ(one.caller.purpose, purpose);
   return socket.status();
 }
 
@@ -87,6 +91,46 @@ TEST(AddressTest, SettingPicksByPrefixNameOrExclusion) {
   EXPECT_THAT(SelectAddresses(all, "ib"), IsError(kInvalidArgument, "eth10 (10.0.0.10)"));
 }
 
+TEST(AddressTest, AnInterfaceIsNotCrowdedOutByBridgesOrAnothersAddresses) {
+  std::vector<InterfaceAddress> all;
+  for (uint8_t i = 1; i <= kMaxAddresses; ++i) {
+    all.push_back({absl::StrCat("br-", int{i}), V4(172, i, 0, 1)});
+    all.push_back({absl::StrCat("eno", int{i}), V4(10, i, 0, 1), /*has_carrier=*/false});
+    all.push_back({"eth0", V6(0x20, 1, i)});
+  }
+  all.push_back({"eth1", V6(0xfd, 0, 1)});
+  ASSERT_OK_AND_ASSIGN(const std::vector<IpAddress> chosen, SelectAddresses(all, ""));
+  ASSERT_EQ(chosen.size(), kMaxAddresses);
+  EXPECT_EQ(chosen[0], V6(0x20, 1, 1));
+  EXPECT_EQ(chosen[1], V6(0xfd, 0, 1));
+  EXPECT_THAT(SelectAddresses({}, ""), IsError(kNotFound, "no network interface is up"));
+}
+
+// Parse looks nothing up and calls nobody.
+TEST(HostPortTest, TakesAddressesAndNamesAndSaysWhatIsWrongWithTheRest) {
+  const std::pair<const char*, const char*> good[] = {
+      {"127.0.0.1:1", "127.0.0.1:1"},           {"[0:0::1]:65535", "[::1]:65535"},
+      {"[FD00::7]:080", "[fd00::7]:80"},        {"[::ffff:127.0.0.1]:9", "127.0.0.1:9"},
+      {"localhost : 29400", "localhost:29400"}, {"7th_Node-a.example.:9", "7th_Node-a.example.:9"}};
+  for (const auto& [text, tidy] : good) {
+    ASSERT_OK_AND_ASSIGN(const HostPort place, HostPort::Parse(text));
+    EXPECT_EQ(place.ToString(), tidy);
+  }
+  const std::pair<const char*, std::vector<std::string>> bad[] = {
+      {"there is no port", {"", "localhost", "127.0.0.1", "[::1]", "29400"}},
+      {"from 1 to 65535", {"a:", "a:0", "a:65536", "a:-1", "a:http", "a:1x", "a:4294967297"}},
+      {"neither an address nor a name",
+       {":1", "[]:1", "[a]:1", "[::1:1", "127.0.1:1", "127.0.0.256:1", "tcp://a:1", "a b:1",
+        "a,b:1", "::1", std::string(300, 'a') + ":1"}},
+      {"needs brackets", {"::1:29400", "fd00::7:1"}},
+      {"link-local", {"[fe80::1]:1", "[fe80::1%eth0]:1"}}};
+  for (const auto& [why, texts] : bad) {
+    for (const std::string& text : texts) {
+      EXPECT_THAT(HostPort::Parse(text), IsError(kInvalidArgument, why)) << text;
+    }
+  }
+}
+
 TEST(EndpointTest, InvitationKeepsTheAddressesThatFitAndItsKind) {
   const Invitation full = {{1, {std::byte{2}}, 3, std::vector(kMaxAddresses, V6(0xfd, 0, 9))}, 4};
   const InvitationBytes bytes = EncodeInvitation(5, full);
@@ -103,6 +147,22 @@ TEST(HandshakeTest, DialerNeedsTheKey) {
   EXPECT_OK(Call(acceptor, endpoint));
   endpoint.key[15] ^= std::byte{1};
   EXPECT_THAT(Call(acceptor, endpoint), IsError(kUnavailable, "127.0.0.1"));
+}
+
+TEST(HandshakeTest, OnlyACallerThatAsksIsToldOfAWrongTypedKey) {
+  ASSERT_OK_AND_ASSIGN(Socket listener, Socket::ListenTcp(V4(127, 0, 0, 1)));
+  const Endpoint wrong = {1, {}, listener.LocalPort(), {V4(127, 0, 0, 1)}};
+  ASSERT_OK_AND_ASSIGN(Acceptor typed,
+                       Acceptor::WithTypedKey(std::move(listener), {std::byte{1}}, {}));
+  EXPECT_THAT(Call(typed, wrong), IsError(kUnavailable, ""));
+  EXPECT_FALSE(typed.met_wrong_key());
+  EXPECT_THAT(Call(typed, wrong, kTypedKey), IsError(kPermissionDenied, "another key"));
+  EXPECT_TRUE(typed.met_wrong_key());
+
+  ASSERT_OK_AND_ASSIGN(Acceptor drawn, Acceptor::Open({V4(127, 0, 0, 1)}, {}));
+  Endpoint endpoint = drawn.endpoint();
+  endpoint.key = {};
+  EXPECT_THAT(Call(drawn, endpoint, kTypedKey), IsError(kUnavailable, ""));
 }
 
 TEST(HandshakeTest, ListenerThatLacksTheKeyIsNotBelieved) {
@@ -124,6 +184,37 @@ TEST(HandshakeTest, ListenerThatLacksTheKeyIsNotBelieved) {
   Dialer impatient(endpoint, {}, {.patience = absl::Milliseconds(5), .watcher = {}});
   Drive([&] { return !(socket = impatient.Advance()).ok(); });
   EXPECT_THAT(socket, IsError(kDeadlineExceeded, "no answer"));
+}
+
+// A socket that is bound but does not listen refuses calls, and one with a full backlog drops them.
+TEST(HandshakeTest, ARefusalFromAnotherAddressEndsTheWaitForDeadEnds) {
+  sockaddr_in address = {};
+  address.sin_family = AF_INET;
+  socklen_t size = sizeof address;
+  std::vector<UniqueFd> held;
+  for (const uint8_t last : {1, 2, 3}) {
+    address.sin_addr.s_addr = htonl(INADDR_LOOPBACK - 1 + last);
+    const int fd = held.emplace_back(socket(AF_INET, SOCK_STREAM, 0)).get();
+    ASSERT_EQ(bind(fd, reinterpret_cast<sockaddr*>(&address), size), 0);
+    ASSERT_EQ(getsockname(fd, reinterpret_cast<sockaddr*>(&address), &size), 0);
+  }
+  const uint16_t port = ntohs(address.sin_port);
+  ASSERT_EQ(listen(held.back().get(), 0), 0);
+  ASSERT_OK_AND_ASSIGN(const Socket filler, Socket::ConnectTcp(V4(127, 0, 0, 3), port));
+  pollfd full = {held.back().get(), POLLIN, 0};
+  ASSERT_EQ(poll(&full, 1, 40'000), 1);
+
+  const auto call = [&](uint8_t refusing, absl::Duration patience) {
+    Dialer dialer(
+        {1, {}, port, {V4(127, 0, 0, 3), V4(127, 0, 0, refusing)}}, {},
+        {.patience = patience, .watcher = {}, .patience_after_refusal = absl::Milliseconds(5)});
+    absl::StatusOr<Socket> socket;
+    Drive([&] { return !(socket = dialer.Advance()).ok(); });
+    return socket.status();
+  };
+  EXPECT_THAT(call(2, absl::InfiniteDuration()), IsError(kUnavailable, "refused"));
+  // Calls come from 127.0.0.1, so that refusal is this host's own, as a bridge's would be.
+  EXPECT_THAT(call(1, absl::Milliseconds(100)), IsError(kDeadlineExceeded, "no answer"));
 }
 
 TEST(HandshakeTest, RightHelloAloneAdmitsNobodyOverTcp) {
