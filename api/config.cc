@@ -140,7 +140,7 @@ absl::Status ReadCollConfig(const ncclCollConfig_t* config, Call& call, int& pol
       fields.At<const char*>(offsetof(ncclCollConfig_t, algSelection)).value_or(nullptr);
   if (selection != nullptr && *selection != '\0' && fields.Get(kForce) != 0) {
     return BadArgument(
-        "config->algSelection is set, but this library has no algorithms to select by name; "
+        "config->algSelection is set, but this library selects algorithms only by NCCL_ALGO; "
         "set config->forceAlgSelection to 0 to let it choose");
   }
   policy = fields.Get(kCallPolicy).value_or(policy);

@@ -1,6 +1,5 @@
 // The one-sided C functions.
 
-#include <algorithm>
 #include <span>
 #include <vector>
 
@@ -18,10 +17,6 @@ absl::StatusOr<Call> CallTo(Collective kind, int peer, int index, int context, u
   if (peer < 0 || peer >= communicator.size()) {
     return BadArgument("peer is ", peer, "; it must be from 0 to ", communicator.size() - 1);
   }
-  if (std::ranges::count(communicator.engine().wiring().neighbours(), peer) == 0) {
-    return BadArgument("peer is ", peer,
-                       ", on another host, but one-sided calls reach only this one");
-  }
   if (index != 0) return BadArgument("sigIdx is ", index, "; it must be 0");
   if (context != 0) return BadArgument("ctx is ", context, "; it must be 0");
   if (flags != 0) return BadArgument("flags is ", flags, "; it must be 0");
@@ -34,7 +29,13 @@ absl::Status AddData(Call& call, const void* from, size_t count, int datatype, n
   ASSIGN_OR_RETURN(call.type, CheckDataType(datatype, communicator));
   ASSIGN_OR_RETURN(const auto window, LookupWindow(communicator, win, "peerWin"));
   const Wiring& wiring = communicator.engine().wiring();
-  const Window::Part& part = window->parts[wiring.placement.local_index(call.root)];
+  Window::Part part;
+  if (wiring.IsNeighbour(call.root)) {
+    part = window->parts[wiring.placement.local_index(call.root)];
+  } else {
+    part.data = window->far_parts[call.root].data();
+    part.size_bytes = window->far_parts[call.root].size();
+  }
   if (offset > part.size_bytes || count > (part.size_bytes - offset) / SizeBytes(call.type)) {
     return BadArgument(count, " elements at peerWinOffset ", offset, " reach past rank ", call.root,
                        "'s ", part.size_bytes, " bytes of peerWin");
@@ -42,14 +43,16 @@ absl::Status AddData(Call& call, const void* from, size_t count, int datatype, n
   if (count == 0) return absl::OkStatus();
   if (part.data == nullptr) {
     return BadArgument("rank ", call.root,
-                       "'s buffer of peerWin could not be shared; allocate it with ncclMemAlloc");
+                       "'s buffer of peerWin could not be shared; it must come from ncclMemAlloc, "
+                       "and a host's GPUs must be allowed to map each other");
   }
   call.count = count;
   call.input = static_cast<const std::byte*>(from);
   call.output = part.data + offset;
   const auto any = [](const Window& /*window*/, size_t /*offset*/) { return true; };
-  if (wiring.windows->FindSymmetric({call.input, call.size_bytes()}, any) != nullptr)
+  if (wiring.windows->FindSymmetric({call.input, call.size_bytes()}, any) != nullptr) {
     return absl::OkStatus();
+  }
   return BadArgument("localbuff does not lie in a window that has NCCL_WIN_COLL_SYMMETRIC");
 }
 

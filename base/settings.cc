@@ -117,6 +117,18 @@ bool ParseBackend(std::string_view text, std::optional<Backend>& field) {
   return field.has_value();
 }
 
+bool ParseAlgorithms(std::string_view text, AlgorithmRules& field) {
+  const std::optional<AlgorithmRules> rules = AlgorithmRules::Parse(text);
+  if (rules) field = *rules;
+  return rules.has_value();
+}
+
+bool ParseOrder(std::string_view text, Settings& settings) {
+  settings.any_order = absl::EqualsIgnoreCase(text, "any");
+  return settings.any_order || absl::EqualsIgnoreCase(text, "fixed");
+}
+std::string PrintOrder(const Settings& settings) { return settings.any_order ? "any" : "fixed"; }
+
 // Names or numbers, with `|` between them.
 bool ParseCtaPolicy(std::string_view text, std::optional<int>& field) {
   constexpr std::pair<std::string_view, int64_t> kNames[] = {
@@ -154,6 +166,7 @@ template <typename T>
 std::string Print(const T& value) {
   return absl::StrCat(value);
 }
+std::string Print(const AlgorithmRules& value) { return value.text(); }
 std::string Print(Backend value) { return Name(value); }
 std::string Print(absl::Duration value) { return absl::FormatDuration(value); }
 std::string Print(LogLevel value) {
@@ -212,6 +225,17 @@ constexpr auto kTable = std::to_array<Setting>({
      Into<ParseCount, &Settings::max_ctas>},
     {"NCCL_BUFFSIZE", "a size from 4K to 2G", "Lowers the staging memory for each peer",
      Into<ParseBytes<int64_t{4} << 10, int64_t{2} << 30>, &Settings::buffer_bytes>},
+    {"NCCL_ALGO",
+     "Tree, Ring, CollNetDirect, CollNetChain, NVLS, NVLSTree or PAT, in lists such as "
+     "ring,tree;allreduce:^tree",
+     "Limits the choice of schedules, but never changes a result",
+     Into<ParseAlgorithms, &Settings::algorithms>},
+    {"RCCL_REDUCTION_ORDER",
+     "fixed or any",
+     "With any, sums and products of floats may take a ring or binary trees",
+     {ParseOrder, PrintOrder}},
+    {"NCCL_TUNER_PLUGIN", "a library, its suffix, or none", "A tuner, which picks schedules",
+     Into<ParseText, &Settings::tuner_plugin>},
     {"NCCL_HOSTID", "any text", "Replaces the identity of this host",
      Into<ParseText, &Settings::host_id>},
     {"NCCL_SOCKET_IFNAME", "a list of interfaces", "The network interfaces that sockets may use",

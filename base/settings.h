@@ -10,6 +10,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "base/algorithm_rules.h"
 #include "base/backend.h"
 #include "base/log.h"
 
@@ -32,6 +33,9 @@ struct Settings {
   std::optional<int> min_ctas;                        // NCCL_MIN_CTAS, else NCCL_MIN_NCHANNELS
   std::optional<int> max_ctas;                        // NCCL_MAX_CTAS, else NCCL_MAX_NCHANNELS
   std::optional<size_t> buffer_bytes;                 // NCCL_BUFFSIZE: staging for each peer
+  AlgorithmRules algorithms;                          // NCCL_ALGO
+  bool any_order = false;                             // RCCL_REDUCTION_ORDER
+  std::string tuner_plugin;                           // NCCL_TUNER_PLUGIN
   std::string host_id;                                // NCCL_HOSTID
   std::string socket_ifname;                          // NCCL_SOCKET_IFNAME
   std::string comm_id;                                // NCCL_COMM_ID

@@ -54,6 +54,9 @@ TEST(Settings, EachNameSetsItsOwnField) {
       {{{"NCCL_MAX_CTAS", "+3"}}, {.max_ctas = 3}},
       {{{"NCCL_MAX_NCHANNELS", "4"}}, {.max_ctas = 4}},
       {{{"NCCL_BUFFSIZE", "4096"}}, {.buffer_bytes = 4096}},
+      {{{"RCCL_REDUCTION_ORDER", "ANY"}}, {.any_order = true}},
+      {{{"RCCL_REDUCTION_ORDER", "Fixed"}}, {}},
+      {{{"NCCL_TUNER_PLUGIN", "ofi"}}, {.tuner_plugin = "ofi"}},
       {{{"NCCL_HOSTID", "it's Mine"}}, {.host_id = "it's Mine"}},
       {{{"NCCL_SOCKET_IFNAME", "'^=docker0,lo'"}}, {.socket_ifname = "^=docker0,lo"}},
       {{{"NCCL_COMM_ID", "\"[::1]:29400\"\r"}}, {.comm_id = "[::1]:29400"}},
@@ -65,6 +68,30 @@ TEST(Settings, EachNameSetsItsOwnField) {
   };
   for (const auto& [values, expected] : cases) {
     EXPECT_TRUE(Parse(values) == expected) << testing::PrintToString(values);
+  }
+}
+
+TEST(Settings, AlgorithmsAreListedForAllCollectivesOrForOne) {
+  // For each collective, the numbers of the algorithms that it may use.
+  const auto allowed = [](const char* text) {
+    const AlgorithmRules rules = Parse({{"NCCL_ALGO", text}}).algorithms;
+    std::string found;
+    for (int function = 0; function < kNcclFunctions; ++function, found += ' ') {
+      for (int i = 0; i < kNcclAlgorithms; ++i) {
+        if (rules.Allows(static_cast<NcclFunction>(function), static_cast<NcclAlgorithm>(i))) {
+          absl::StrAppend(&found, i);
+        }
+      }
+    }
+    return found;
+  };
+  EXPECT_EQ(allowed("Ring"), "1 1 1 1 1 ");
+  EXPECT_EQ(allowed("allreduce:tree"), "0123456 0123456 0123456 0123456 0 ");
+  EXPECT_EQ(allowed("'ring, NVLSTree; All_Reduce : ^tree,PAT; reduce:nvls;'\r"),
+            "15 4 15 15 12345 ");
+  for (const char* bad : {"rings", "allreduce:", "send:ring", "allreduce:tree;ring", "ring,^tree",
+                          "^tree,ring,collnetdirect,collnetchain,nvls,nvlstree,pat"}) {
+    EXPECT_THAT(TryParse({{"NCCL_ALGO", bad}}), IsError(absl::StatusCode::kInvalidArgument, bad));
   }
 }
 

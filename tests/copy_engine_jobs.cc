@@ -376,6 +376,27 @@ void CheckRelease(Rank& rank) {
   }
 }
 
+// Rank 0 gives up a receive whose data a later all-gather would hand to rank 1, which waits for it.
+void CheckReleaseBehindAKernel(Rank& rank) {
+  Prepare(rank);
+  const Device& device = rank.device();
+  ncclComm_t comm = UsedCommunicator(rank);
+  if (rank.index() == 0) {
+    Require(ncclRecv(device.memory(), 1234, ncclUint8, 1, comm, device.stream()));
+  }
+  Require(AllGather(rank, comm));
+  absl::SleepFor(absl::Milliseconds(30));
+  rank.Barrier();
+  if (rank.index() == 1) {
+    while (!device.Idle() && AsyncError(comm) == ncclSuccess) {
+      absl::SleepFor(absl::Microseconds(100));
+    }
+    ExpectResult(AsyncError(comm), ncclRemoteError);
+  }
+  Require(ncclCommAbort(comm));
+  device.Synchronize();
+}
+
 // Rank 0 is waiting when rank 2 exits; rank 1 comes later.
 void CheckDeadPeer(Rank& rank) {
   Prepare(rank);
@@ -512,6 +533,7 @@ void AddCopyEngineJobs(const Options& options, std::vector<Job>& jobs) {
       .environment.emplace_back("NCCL_CTA_POLICY", "2");
   add("CheckSignatures", CheckMismatches, 3, last);
   for (const Launch launch : options.launches) add("AreReleased", CheckRelease, 2, launch);
+  add("PassOnNothingThatWasGivenUp", CheckReleaseBehindAKernel, 2, last);
   // Processes would take turns on a GPU.
   add("FinishOnAFullGpu", CheckFullGpu, 2, Launch::kThreads);
   if (!LaunchesProcesses(options)) return;

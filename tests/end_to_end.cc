@@ -123,10 +123,11 @@ class JobTest : public testing::Test {
 
 int RunSuite(const Options& options) {
   std::vector<Job> jobs;
-  for (const auto add : {AddArgumentJobs, AddCollectiveJobs, AddOptionJobs, AddMessageJobs,
-                         AddGroupJobs, AddLongGroupJobs, AddStreamJobs, AddHostStreamJobs,
-                         AddFailureJobs, AddWindowJobs, AddWindowFailureJobs, AddOneSidedJobs,
-                         AddCopyEngineJobs, AddSuspendJobs, AddNetworkJobs, AddCommIdJobs}) {
+  for (const auto add :
+       {AddArgumentJobs, AddCollectiveJobs, AddOptionJobs, AddMessageJobs, AddGroupJobs,
+        AddLongGroupJobs, AddStreamJobs, AddHostStreamJobs, AddFailureJobs, AddWindowJobs,
+        AddWindowFailureJobs, AddOneSidedJobs, AddCopyEngineJobs, AddSuspendJobs, AddNetworkJobs,
+        AddCommIdJobs, AddScheduleJobs}) {
     add(options, jobs);
   }
   for (const Job& job : jobs) {

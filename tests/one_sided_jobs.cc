@@ -267,7 +267,7 @@ void BadCallsAreRefused(Rank& rank, const Member& member, Boxes& boxes) {
     refuse(put(&Put::from, spare.data() + 8192));
     refuse(put(&Put::from, boxes.data() + boxes.SizeOf(0) - 7));
     refuse(put(&Put::window, nullptr));
-    refuse(put(&Put::window, unshared));
+    if (member.world.hosts.size() == 1) refuse(put(&Put::window, unshared));
     refuse(put(&Put::window, stale));
     refuse(put(&Put::comm, nullptr));
     refuse(put(&Put::count, SIZE_MAX));
@@ -355,23 +355,30 @@ void CheckOneSided(Rank& rank) {
   EndStuckWaits(rank, rank.Join().comm, /*revokes=*/true);
 }
 
-// Ranks 0 and 2 share a host.
-void CheckAcrossHosts(Rank& rank) {
+void CheckFarLimits(Rank& rank) {
   rank.device().Reallocate(Source::kMemAlloc);
   const Member member = rank.Join();
   Boxes boxes(rank, member);
   boxes.Reset();
-  Step("one-sided calls to another host, and then within this one");
-  const int far = rank.index() == 1 ? 0 : 1;
-  ExpectResult(boxes.Put(far, 0, 0, 8), ncclInvalidArgument);
-  ExpectResult(boxes.Signal(far), ncclInvalidArgument);
-  ExpectResult(boxes.Wait(far), ncclInvalidArgument);
-  const int near = 2 - rank.index();
-  Require(boxes.Put(near, 0, Boxes::Inbox(0), 5000));
-  Require(boxes.Wait(near));
-  boxes.ExpectArrival(near, 0, Boxes::Inbox(0), 5000);
+  const int peer = 1 - rank.index();
+  Step("a wait for more signals than a group takes");
+  ExpectResult(boxes.Wait(peer, 32769), ncclInvalidUsage);
+  ExpectMentions(ncclGetLastError(member.comm), {"32768"});
+  Step("a put into a window that its owner has deregistered");
+  if (rank.index() == 0) Require(ncclCommWindowDeregister(member.comm, boxes.window()));
+  rank.Barrier();
+  if (rank.index() == 1) {
+    // It may or may not hear that its put was refused.
+    if (boxes.Put(0, 0, Boxes::Inbox(1), 5000) == ncclSuccess) AwaitAsyncError(member.comm);
+    Require(ncclCommAbort(member.comm));
+    return;
+  }
+  const ncclResult_t returned = boxes.Wait(1);
+  if (returned == ncclSuccess) AwaitAsyncError(member.comm);
+  ExpectResult(AsyncError(member.comm), ncclInvalidUsage);
+  ExpectMentions(ncclGetLastError(member.comm), {"rank 1", "deregistered"});
+  Require(ncclCommAbort(member.comm));
   boxes.Verify();
-  rank.Destroy(member);
 }
 
 // Rank 1 puts once and exits.
@@ -406,7 +413,10 @@ void AddOneSidedJobs(const Options& options, std::vector<Job>& jobs) {
   }
   jobs.push_back(OnWindows(MakeJob(kName, CheckOneSided, 1, options.launches.front())));
   if (!LaunchesProcesses(options)) return;
-  jobs.push_back(OnWindows(MakeHostsJob("OneSided.CallsStayOnAHost", CheckAcrossHosts, {0, 1, 0})));
+  jobs.push_back(OnWindows(MakeHostsJob("OneSided.CallsCrossHosts", CheckOneSided, {0, 1, 0})));
+  jobs.push_back(OnWindows(MakeHostsJob("OneSided.FarCallsHaveLimits", CheckFarLimits, {0, 1})));
+  jobs.push_back(
+      OnWindows(MakeHostsJob("OneSided.WaitForADeadFarPeerFails", CheckDeadPeer, {0, 1})));
   jobs.push_back(
       OnWindows(MakeJob("OneSided.WaitForADeadPeerFails", CheckDeadPeer, 2, Launch::kProcesses)));
 }

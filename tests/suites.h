@@ -31,6 +31,7 @@ void AddMessageJobs(const Options& options, std::vector<Job>& jobs);
 void AddNetworkJobs(const Options& options, std::vector<Job>& jobs);
 void AddOneSidedJobs(const Options& options, std::vector<Job>& jobs);
 void AddOptionJobs(const Options& options, std::vector<Job>& jobs);
+void AddScheduleJobs(const Options& options, std::vector<Job>& jobs);
 void AddStreamJobs(const Options& options, std::vector<Job>& jobs);
 void AddSuspendJobs(const Options& options, std::vector<Job>& jobs);
 void AddWindowJobs(const Options& options, std::vector<Job>& jobs);

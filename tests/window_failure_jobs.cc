@@ -124,6 +124,16 @@ void CheckMismatches(Rank& rank) {
     const size_t wanted[] = {odd ? size_t{200'000} : 8, odd ? size_t{8} : 200'000};
     return ncclAlltoAllv(send, sent, offsets, receive, wanted, offsets, ncclUint8, comm, stream);
   });
+  for (const size_t room : {size_t{200'000}, size_t{0}}) {
+    // Rank 1 alone can see it, and comes first.
+    disagree("what only one sends to the other", {"AlltoAllv", "200001"}, [&](ncclComm_t comm) {
+      const size_t offsets[] = {0, 300'000};
+      const size_t sent[] = {0, odd ? 0 : size_t{200'001}};
+      const size_t wanted[] = {odd ? room : 0, 0};
+      if (!odd) absl::SleepFor(absl::Milliseconds(20));
+      return ncclAlltoAllv(send, sent, offsets, receive, wanted, offsets, ncclUint8, comm, stream);
+    });
+  }
   disagree(
       "a message's size", {"200000", "200001"},
       [&](ncclComm_t comm) {

@@ -7,6 +7,7 @@
 #
 # RANKS          the rank counts (default "2 4 8")
 # BLOCKS         the budget of a rank, for both libraries (default 32, and 16 from 8 ranks up)
+# TCP            1 makes both use TCP over loopback, in place of each other's memory
 # LIMIT_SECONDS  for each rank count (default 300)
 set -euo pipefail
 # shellcheck source=benchmarks/compare/common.sh
@@ -33,6 +34,7 @@ CUDA_VISIBLE_DEVICES=${visible%%,*} nvidia-cuda-mps-control -d
 
 export RCCL_DEVICE=cuda NCCL_MULTI_RANK_GPU_ENABLE=1
 export NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 NCCL_NVLS_ENABLE=0
+[[ ${TCP:-0} != 1 ]] || export NCCL_P2P_DISABLE=1 NCCL_SHM_DISABLE=1
 unset NCCL_MIN_CTAS NCCL_MIN_NCHANNELS NCCL_MAX_NCHANNELS
 
 reports=() failed=()

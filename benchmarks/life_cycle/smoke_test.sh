@@ -16,6 +16,13 @@ test_every_part_runs_and_only_times_may_miss() {
   expect_equal 12 "$(grep -v ' ms ' "$out" | grep -c ' ok$')"
 }
 
+test_256_ranks_reduce_with_few_connections() {
+  benchmarks/life_cycle/scale_benchmark ./librccl.so 256 | tee "$out"
+  local connections
+  connections=$(awk '/^ *TCP connections/ { print $3 }' "$out")
+  ((connections > 0 && connections < 64)) || die "A rank has $connections connections."
+}
+
 # expect_mistake TEXT FLAG...
 expect_mistake() {
   local status=0

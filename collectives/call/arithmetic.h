@@ -41,6 +41,19 @@ constexpr uint64_t ReciprocalWeight(DataType type, uint32_t ranks) {
   return (static_cast<uint64_t>(bias - shift - 1) << fraction_bits) + significand;
 }
 
+// Whether a lowest fold of a single rank changes what its parent makes of it. Canonical NaNs do not
+// count, since the parent's result has those anyway.
+constexpr bool AltersLoneValues(const Call& call) {
+  return call.op == ReduceOp::kPreMulSum ||
+         (call.op == ReduceOp::kAverage && !IsInteger(call.type)) ||
+         call.type == DataType::kFloat8E5M2;  // Its infinities saturate.
+}
+
+// Whether every order of a reduction gives the same bits.
+constexpr bool IsExact(const Call& call) {
+  return IsInteger(call.type) || call.op == ReduceOp::kMax || call.op == ReduceOp::kMin;
+}
+
 struct Arithmetic {
   DataType type = DataType::kUint8;
   FoldOp op = FoldOp::kSum;  // Never kWeightedSum: see `weighted`.

@@ -69,6 +69,11 @@ constexpr const char* Name(Collective collective) {
 // The first five have ncclRedOp_t's values.
 enum class ReduceOp : uint8_t { kSum, kProduct, kMax, kMin, kAverage, kPreMulSum };
 
+constexpr const char* Name(ReduceOp op) {
+  constexpr const char* kNames[] = {"sum", "prod", "max", "min", "avg", "premulsum"};
+  return op <= ReduceOp::kPreMulSum ? kNames[static_cast<int>(op)] : "unknown operator";
+}
+
 // A rank's factor in a kPreMulSum, of the call's type.
 struct Scalar {
   uint64_t bits = 0;
@@ -81,6 +86,31 @@ struct PairCounts {
   const size_t* send_offsets = nullptr;
   const size_t* receive_counts = nullptr;
   const size_t* receive_offsets = nullptr;
+};
+
+enum class Algorithm : uint8_t {
+  kStandard,     // Over the tree of the fixed order, or directly.
+  kOneShot,      // Up that tree, with every rank holding everything.
+  kRing,         // For a collective with a root, a chain.
+  kBinaryTrees,  // Two, each with half of the message.
+};
+
+constexpr const char* Name(Algorithm algorithm) {
+  constexpr const char* kNames[] = {"standard", "one shot", "ring", "double binary tree"};
+  return kNames[static_cast<int>(algorithm)];
+}
+
+// How a collective runs: the same on all ranks. The default suits any call on one host.
+struct Method {
+  Algorithm algorithm = Algorithm::kStandard;
+  // Into how many the tree cuts a buffer that has no blocks of its own. 0: one for each rank.
+  uint16_t slices = 0;
+  // A collective that would outgrow a plan runs as several calls, each on a part of the ranks'
+  // blocks.
+  uint32_t pass = 0;
+  uint32_t passes = 1;
+
+  friend constexpr bool operator==(const Method&, const Method&) = default;
 };
 
 // No buffer is larger.
@@ -101,6 +131,7 @@ struct Call {
   uint8_t max_blocks = 0;           // Of its kernel, if not 0. The same on all ranks.
   void* launch_event = nullptr;     // If not null, recorded on the stream before its kernel.
   bool prefers_copy_engines = false;
+  Method method = {};
 
   constexpr uint64_t size_bytes() const { return count * SizeBytes(type); }
   // An empty collective does nothing and has no sequence number.

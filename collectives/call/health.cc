@@ -10,11 +10,6 @@ namespace {
 // The payload that marks a failure as a peer's decision.
 constexpr std::string_view kRevokedByPeer = "rccl/revoked";
 
-const char* Name(ReduceOp op) {
-  constexpr const char* kNames[] = {"sum", "prod", "max", "min", "avg", "premulsum"};
-  return op <= ReduceOp::kPreMulSum ? kNames[static_cast<int>(op)] : "unknown operator";
-}
-
 std::string NameCollective(uint64_t sequence) {
   return sequence == 0 ? "a collective" : absl::StrCat("collective number ", sequence);
 }
@@ -60,6 +55,14 @@ absl::Status Health::FailMismatch(uint64_t sequence, const Signature& own, int p
                      Describe(theirs), " to rank ", team_.rank())));
   }
   const bool by_pair = own.collective() == Collective::kAllToAllV && own.kind == theirs.kind;
+  if (own.size_bytes == theirs.size_bytes && own.algorithm() != theirs.algorithm() &&
+      Describe(own) == Describe(theirs)) {
+    return Fail(absl::FailedPreconditionError(absl::StrCat(
+        "ranks disagree about the algorithm of ", NameCollective(sequence), ", ", Describe(own),
+        ": ", team_.Describe(team_.rank()), " chose ", Name(own.algorithm()), ", but ",
+        team_.Describe(peer), " chose ", Name(theirs.algorithm()),
+        "; NCCL_ALGO, RCCL_REDUCTION_ORDER and the tuner plugin must be alike on all ranks")));
+  }
   const bool on_engines = ((own.kind | theirs.kind) & Signature::kOnCopyEngines) != 0;
   return Fail(absl::FailedPreconditionError(absl::StrCat(
       "ranks disagree about ", NameCollective(sequence), ": ", team_.Describe(team_.rank()),

@@ -11,6 +11,7 @@ namespace rccl {
 // sequence number is implied: a rank compares its n-th signature with each peer's n-th.
 struct Signature {
   static constexpr uint64_t kOnCopyEngines = uint64_t{1} << 52;  // A bit of `kind`.
+  static constexpr int kAlgorithmShift = 53;
 
   uint64_t size_bytes = 0;  // In an all-to-all-v, of the one pair and direction.
   uint64_t kind = 0;
@@ -21,6 +22,7 @@ struct Signature {
       kind |= static_cast<uint64_t>(call.type) << 4 | static_cast<uint64_t>(call.op) << 8;
     }
     if (HasRoot(call.collective)) kind |= static_cast<uint64_t>(call.root) << 12;
+    kind |= static_cast<uint64_t>(call.method.algorithm) << kAlgorithmShift;
     return {call.size_bytes(), kind | uint64_t{call.max_blocks} << 44};
   }
 
@@ -38,6 +40,9 @@ struct Signature {
   constexpr Collective collective() const { return static_cast<Collective>(kind & 15); }
   constexpr DataType type() const { return static_cast<DataType>(kind >> 4 & 15); }
   constexpr ReduceOp op() const { return static_cast<ReduceOp>(kind >> 8 & 15); }
+  constexpr Algorithm algorithm() const {
+    return static_cast<Algorithm>(kind >> kAlgorithmShift & 3);
+  }
   // NOLINTEND(clang-analyzer-optin.core.EnumCastOutOfRange)
   constexpr uint64_t root() const { return kind >> 12 & UINT32_MAX; }
   constexpr uint64_t max_blocks() const { return kind >> 44 & UINT8_MAX; }

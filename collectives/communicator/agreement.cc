@@ -23,10 +23,6 @@ absl::Status CheckLimits(const Placement& placement) {
   if (placement.largest_host() > kMaxLocalRanks) {
     return Refuse("a host has ", placement.largest_host(), " ranks; the limit is ", kMaxLocalRanks);
   }
-  if (const int remote = placement.rank_count() - placement.smallest_host();
-      remote > kMaxRemoteLinks) {
-    return Refuse("a rank has ", remote, " peers on other hosts; the limit is ", kMaxRemoteLinks);
-  }
   return absl::OkStatus();
 }
 
@@ -58,7 +54,6 @@ absl::StatusOr<Agreement> Agreement::Reach(std::span<const std::string_view> car
       .placement = Placement(host_keys),
       .budget = {.on_gpu = facts[0].backend != Backend::kCpu, .max_lanes = kMaxLanes},
       .kinds = {}};
-  RETURN_IF_ERROR(CheckLimits(agreement.placement));
 
   Budget& budget = agreement.budget;
   for (int rank = 0; rank < ranks; ++rank) {
@@ -94,18 +89,18 @@ absl::StatusOr<Agreement> Agreement::Reach(std::span<const std::string_view> car
     agreement.kinds.push_back(MemoryKind::kHost);
   }
   if (agreement.kinds.empty()) {
-    RETURN_IF_ERROR(WithContext(agreement.PartRanks(), "with NCCL_SHM_DISABLE"));
+    agreement.PartRanks();
   }
+  RETURN_IF_ERROR(CheckLimits(agreement.placement));
   return agreement;
 }
 
-absl::Status Agreement::PartRanks() {
+void Agreement::PartRanks() {
   std::vector<std::string> keys(placement.rank_count());
   for (size_t rank = 0; rank < keys.size(); ++rank) keys[rank] = absl::StrCat(rank);
   placement = Placement(keys);
   // What is left of the arena is the rank's own.
   if (kinds.empty() || kinds.back() != MemoryKind::kHost) kinds.push_back(MemoryKind::kHost);
-  return WithContext(CheckLimits(placement), "each rank counts as a host");
 }
 
 }  // namespace rccl

@@ -20,7 +20,7 @@ namespace rccl {
 // A rank's device and settings.
 struct Card {
   // Changes whenever ranks of two builds could not work together.
-  static constexpr uint32_t kProtocol = 4;
+  static constexpr uint32_t kProtocol = 5;
 
   struct Facts {  // Travel as they are: no padding, and any bits are valid.
     uint32_t protocol = kProtocol;
@@ -46,8 +46,8 @@ struct Agreement {
   Budget budget;
   std::vector<MemoryKind> kinds;
 
-  // For ranks that share no memory: each then counts as a host. Fails past the limits, as below.
-  absl::Status PartRanks();
+  // For ranks that share no memory: each then counts as a host.
+  void PartRanks();
 
   // `cards` are all ranks' encoded cards. Ranks that cannot work together, and jobs past the
   // limits of plan.h, are kFailedPrecondition. `describe` names a rank.

@@ -62,8 +62,8 @@ class Runner {
       RETURN_IF_ERROR(cpu.Start(share_.collectives[started_++]));
     } else if (std::exchange(has_signals_, false)) {
       cpu.Start(share_.signals, kSend);
-    } else if (std::exchange(has_bundle_, false)) {
-      cpu.Start(share_.bundle);
+    } else if (bundles_started_ < share_.bundles.size()) {
+      cpu.Start(share_.bundles[bundles_started_++]);
     } else {
       has_waits_ = false;
       cpu.Start(share_.signals, kReceive);
@@ -72,16 +72,18 @@ class Runner {
   }
 
   bool HasMore() const {
-    return started_ < share_.collectives.size() || has_signals_ || has_bundle_ || has_waits_;
+    return started_ < share_.collectives.size() || has_signals_ ||
+           bundles_started_ < share_.bundles.size() || has_waits_;
   }
 
   Share share_;
   bool on_stream_;
   uint64_t ticket_;
   Engine::Claim claim_;
-  size_t started_ = 0;  // Of the collectives. The next three are still to start.
+  size_t started_ = 0;  // Of the collectives.
+  size_t bundles_started_ = 0;
+  // Still to start.
   bool has_signals_ = share_.signals.Has(kSend);
-  bool has_bundle_ = !share_.bundle.empty();
   bool has_waits_ = share_.signals.Has(kReceive);
   absl::Time stalled_since_ = absl::InfiniteFuture();
 };

@@ -1,6 +1,8 @@
 #include "collectives/communicator/engine.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
@@ -11,13 +13,15 @@
 #include "collectives/communicator/agreement.h"
 #include "collectives/communicator/locality.h"
 #include "topology/host_key.h"
+#include "transport/control/plain_bytes.h"
 
 namespace rccl {
 namespace {
 
-constexpr int kDefaultMaxCtas = 32;
 // How soon kernels hear of a departure, and their reports are logged if nobody asks.
 constexpr absl::Duration kMonitorInterval = absl::Milliseconds(100);
+
+using CostWords = std::array<uint32_t, sizeof(topology::LinkCosts) / sizeof(uint32_t)>;
 
 Card CardOf(const JoinRequest& request, const gpu::GpuDevice* gpu) {
   const Settings& settings = request.settings;
@@ -25,13 +29,11 @@ Card CardOf(const JoinRequest& request, const gpu::GpuDevice* gpu) {
                       .host_memory = !settings.shm_disable},
             .host_key = HostKey(settings.host_id)};
   if (gpu == nullptr) return card;
-  // Settings beat the config. A minimum only lifts the default maximum: small calls are faster on
-  // fewer blocks.
-  const int least = settings.min_ctas.value_or(request.config.min_ctas.value_or(1));
   Card::Facts& facts = card.facts;
-  const int most = settings.max_ctas.value_or(
-      request.config.max_ctas.value_or(std::max(least, kDefaultMaxCtas)));
-  facts.max_lanes = static_cast<uint16_t>(std::min(most, UINT16_MAX));
+  // Settings beat the config.
+  facts.max_lanes =
+      Budget::LanesFor(settings.min_ctas ? settings.min_ctas : request.config.min_ctas,
+                       settings.max_ctas ? settings.max_ctas : request.config.max_ctas);
   facts.compute_units = gpu->properties().compute_units;
   facts.backend = gpu->backend();
   facts.may_share_gpu = settings.multi_rank_gpu;
@@ -106,7 +108,7 @@ absl::Status Engine::Connect(const JoinRequest& request,
   absl::StatusOr<std::unique_ptr<Wiring>> wired = wire();
   if (Arena::CannotShare(wired.status()) && agreement.placement.largest_host() > 1) {
     const std::string why(wired.status().message());
-    RETURN_IF_ERROR(WithContext(agreement.PartRanks(), why));
+    agreement.PartRanks();
     // It is slow and changes the order of reductions, so one rank says so unasked.
     Log(team_->rank() == 0 ? LogLevel::kError : LogLevel::kWarn,
         absl::StrCat(why, "; all ranks use the network instead"));
@@ -125,15 +127,58 @@ absl::Status Engine::Connect(const JoinRequest& request,
     if (health_->failure().cancelled()) return Registry::Work::kFailed;
     return idle ? Registry::Work::kDone : Registry::Work::kRunning;
   });
+  return AgreeOnChoices(request, limit);
+}
+
+absl::Status Engine::AgreeOnChoices(const JoinRequest& request, const WaitLimit& limit) {
+  const Placement& placement = wiring().placement;
+  const Settings& settings = request.settings;
+  std::unique_ptr<Tuner> tuner =
+      Tuner::Load(settings.tuner_plugin,
+                  {team_->id(), placement,
+                   request.driver != nullptr && request.driver->backend() == Backend::kHip});
+  // Otherwise the costs decide nothing, and finding them would slow init down.
+  std::string own;
+  if (placement.host_count() > 1 || tuner != nullptr) {
+    ASSIGN_OR_RETURN(const topology::LinkCosts costs, OwnCosts(request));
+    own = ToBytes(std::bit_cast<CostWords>(costs));
+  }
   // No rank launches a kernel while another may still make a driver call that would wait for it.
-  return team_->AllGather("", limit).status();
+  ASSIGN_OR_RETURN(const std::vector<std::string> all, team_->AllGather(own, limit));
+  for (const std::string& bytes : all) {
+    if (const std::optional<CostWords> words = FromBytes<CostWords>(bytes)) {
+      const auto costs = std::bit_cast<topology::LinkCosts>(*words);
+      costs_ = Worst(costs_.value_or(costs), costs);
+    }
+  }
+  chooser_ = std::make_unique<Chooser>(ModelWith(costs_.value_or(topology::LinkCosts())), settings,
+                                       std::move(tuner));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<topology::LinkCosts> Engine::OwnCosts(const JoinRequest& request) const {
+  return SurveyCosts(request, gpu_ != nullptr ? gpu_->device().identity() : DeviceIdentity(),
+                     static_cast<int>(wiring().neighbours().size()));
+}
+
+CostModel Engine::ModelWith(const topology::LinkCosts& costs) const {
+  const Wiring& own = wiring();
+  return CostModel(own.placement, own.tree, own.geometry.spreads, own.geometry.capacity, costs);
+}
+
+absl::StatusOr<CostModel> Engine::Model(const JoinRequest& request) const {
+  if (costs_) return ModelWith(*costs_);
+  ASSIGN_OR_RETURN(const topology::LinkCosts costs, OwnCosts(request));
+  return ModelWith(costs);
 }
 
 Engine::~Engine() {
   polling_.reset();
+  chooser_.reset();
   if (gpu_ != nullptr) gpu_->Stop();
   if (gpu_ != nullptr || cpu_ != nullptr) {
     wiring().registry->Detach();
+    if (wiring().landing != nullptr) wiring().landing->Stop();
     LogTally();
   }
   team_.reset();
@@ -215,6 +260,7 @@ absl::StatusOr<bool> Engine::Idle() const {
 
 void Engine::Abort() {
   health_->Abort();
+  if (wiring().landing != nullptr) wiring().landing->Stop();
   // The destructor waits for kernels.
   if (gpu_ != nullptr) return gpu_->Stop();
   // Work that is behind another communicator's on its stream keeps this rank from leaving.

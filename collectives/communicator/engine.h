@@ -3,12 +3,14 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "base/turns.h"
 #include "collectives/call/health.h"
+#include "collectives/choice/chooser.h"
 #include "collectives/communicator/join_request.h"
 #include "collectives/communicator/runtime.h"
 #include "collectives/cpu/cpu_executor.h"
@@ -46,6 +48,9 @@ class Engine {
   CpuExecutor* cpu() const { return cpu_.get(); }
   GpuExecutor* gpu() const { return gpu_.get(); }
   const Wiring& wiring() const { return gpu_ != nullptr ? gpu_->wiring() : cpu_->wiring(); }
+  const Chooser& chooser() const { return *chooser_; }
+  // For estimates. `request` is the one that it started with.
+  absl::StatusOr<CostModel> Model(const JoinRequest& request) const;
   Arena& arena() const { return gpu_ != nullptr ? gpu_->arena() : cpu_->arena(); }
   Ledger& ledger() const { return *ledger_->ledger; }
   bool shares_ledger() const { return ledger_.use_count() > 1; }
@@ -86,6 +91,9 @@ class Engine {
 
   absl::Status Connect(const JoinRequest& request, std::shared_ptr<const LoadedKernels> kernels,
                        const WaitLimit& limit);
+  absl::Status AgreeOnChoices(const JoinRequest& request, const WaitLimit& limit);
+  absl::StatusOr<topology::LinkCosts> OwnCosts(const JoinRequest& request) const;
+  CostModel ModelWith(const topology::LinkCosts& costs) const;
   absl::Duration PollGpu();
   void WatchOrphan();
   void LogTally() const;
@@ -97,6 +105,8 @@ class Engine {
   std::shared_ptr<SharedLedger> ledger_;
   std::unique_ptr<CpuExecutor> cpu_;
   std::unique_ptr<GpuExecutor> gpu_;
+  std::optional<topology::LinkCosts> costs_;  // The worst of all ranks, if any looked.
+  std::unique_ptr<Chooser> chooser_;
   std::atomic_flag cpu_claimed_;
   Turns turns_;
   std::atomic<int> backlog_ = 0;

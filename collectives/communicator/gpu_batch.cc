@@ -69,8 +69,8 @@ absl::Status LaunchCommunicator(std::span<const Share> ranks) {
   RETURN_IF_ERROR(LaunchCollectives(ranks));
   RETURN_IF_ERROR(LaunchSignals(ranks, kSend));
   for (const Share& share : ranks) {
-    if (!share.bundle.empty()) {
-      RETURN_IF_ERROR(ExecutorOf(share).Launch(share.bundle, StreamOf(share)));
+    for (const Bundle& bundle : share.bundles) {
+      RETURN_IF_ERROR(ExecutorOf(share).Launch(bundle, StreamOf(share)));
     }
   }
   RETURN_IF_ERROR(LaunchSignals(ranks, kReceive));

@@ -11,14 +11,16 @@
 
 namespace rccl {
 
-absl::Status Group::Submit(const std::shared_ptr<Communicator>& communicator, const Call& call,
+absl::Status Group::Submit(const std::shared_ptr<Communicator>& communicator, Call call,
                            std::shared_ptr<HostStream> stream) {
   RETURN_IF_ERROR(communicator->CheckUsable());
   if (call.empty()) return absl::OkStatus();
+  Engine& engine = communicator->engine();
+  if (IsCollective(call.collective)) engine.chooser().Choose(call);
   if (depth_ > 0) return Add(communicator, call, std::move(stream));
 
-  // A lone collective needs no batch, and so allocates nothing.
-  if (Engine& engine = communicator->engine(); IsCollective(call.collective)) {
+  // A lone collective of one pass needs no batch, and so allocates nothing.
+  if (IsCollective(call.collective) && call.method.passes == 1) {
     if (engine.gpu() != nullptr) {
       return engine.gpu()->Launch(call, static_cast<gpu::Stream>(call.stream));
     }
@@ -115,6 +117,20 @@ absl::StatusOr<Completion> Group::End() {
   for (Action& action : std::exchange(after_calls_, {})) note(std::move(action)());
   RETURN_IF_ERROR(status);
   return in_progress ? Completion::kInProgress : Completion::kDone;
+}
+
+absl::StatusOr<Completion> Group::Simulate(std::optional<double>& microseconds) {
+  if (depth_ != 1) return End();
+  // Communicators run side by side.
+  double longest = 0;
+  for (Share& share : std::exchange(shares_, {})) {
+    Fail(share.Seal());
+    const absl::StatusOr<double> time = share.Microseconds();
+    Fail(time.status());
+    longest = std::max(longest, time.value_or(0));
+  }
+  if (failure_.ok()) microseconds = longest;
+  return End();
 }
 
 absl::Status Group::RunShares() {

@@ -23,13 +23,16 @@ class Group {
   void Start() { ++depth_; }
   // After a failure the outermost End drops the group's work and returns that failure.
   absl::StatusOr<Completion> End();
+  // As End, but the outermost drops the group's communication, and says how long that would have
+  // taken by the cost model.
+  absl::StatusOr<Completion> Simulate(std::optional<double>& microseconds);
   // Records that a call has failed. No effect outside a group.
   void Fail(const absl::Status& cause) {
     if (depth_ > 0) failure_.Update(cause);
   }
 
   // `stream` is the call's, if that is a host stream.
-  absl::Status Submit(const std::shared_ptr<Communicator>& communicator, const Call& call,
+  absl::Status Submit(const std::shared_ptr<Communicator>& communicator, Call call,
                       std::shared_ptr<HostStream> stream);
   absl::StatusOr<Completion> Make(Making making);
   // In a group it runs after the calls and the makings.

@@ -120,4 +120,12 @@ absl::Status ApplyTopology(const JoinRequest& request, int rank, const DeviceIde
   return absl::OkStatus();
 }
 
+absl::StatusOr<topology::LinkCosts> SurveyCosts(const JoinRequest& request,
+                                                const DeviceIdentity& device, int ranks_on_host) {
+  ASSIGN_OR_RETURN(const Machine* machine, PerProcess<Surveys>().MachineFor(
+                                               request.driver, request.settings.topology_file));
+  if (request.driver == nullptr) return CostsOfCpuRank(*machine);
+  return CostsOfGpuRank(*machine, topology::BusId::Parse(device.pci_bus_id), ranks_on_host);
+}
+
 }  // namespace rccl

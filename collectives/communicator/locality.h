@@ -1,9 +1,10 @@
 // What a new rank does about its host's topology.
 #pragma once
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "base/device.h"
 #include "collectives/communicator/join_request.h"
+#include "topology/link_costs.h"
 #include "transport/progress/progress_thread.h"
 
 namespace rccl {
@@ -14,5 +15,9 @@ namespace rccl {
 // Thread-safe.
 absl::Status ApplyTopology(const JoinRequest& request, int rank, const DeviceIdentity& device,
                            bool spans_hosts, ProgressThread& progress);
+
+// Of a rank on `device` that shares its host with `ranks_on_host` - 1 others. Thread-safe.
+absl::StatusOr<topology::LinkCosts> SurveyCosts(const JoinRequest& request,
+                                                const DeviceIdentity& device, int ranks_on_host);
 
 }  // namespace rccl

@@ -15,10 +15,13 @@ namespace rccl {
 // The collectives run first, in order; then puts and signals, sends and receives, and waits for
 // signals. Ranks may list those anywhere among the collectives.
 struct Share {
-  // For a call that is not empty.
+  // For a call that is not empty. A collective has its method, and is added once for each pass.
   absl::Status Add(const Call& call);
   // After the last Add. Refuses what could not run.
   absl::Status Seal();
+
+  // How long it would take, by the cost model.
+  absl::StatusOr<double> Microseconds() const;
 
   Engine& engine() const { return communicator->engine(); }
 
@@ -27,7 +30,10 @@ struct Share {
   std::vector<Call> collectives = {};
   std::vector<std::vector<size_t>> pair_arrays = {};  // What their `pairs` point into.
   std::vector<Call> messages = {};
-  Bundle bundle = {};  // Of `messages`, once sealed.
+  // One-sided calls to other hosts, as the messages that carry them.
+  std::vector<Call> far_puts = {};
+  std::vector<Call> far_waits = {};
+  std::vector<Bundle> bundles = {};  // Of those three, once sealed.
   Signals signals = {};
 };
 

@@ -73,10 +73,23 @@ absl::StatusOr<Courier::State> CpuCouriers::Step(Courier& courier) {
   if (state == Courier::State::kWaiting && departed) {
     return health_.FailDeparted(0, own, queue.peer);
   }
+  // The network reads and writes the user's buffers itself.
+  const bool far = queue.reach == Queue::kFar;
+  const int port = queue.link - static_cast<int>(wiring_.neighbours().size());
   if (state == Courier::State::kReady) {
     const Courier::Piece& piece = courier.piece();
-    if (piece.size_bytes != 0) CopyOnCpu(piece.from, {&piece.to, 1}, piece.size_bytes);
+    if (!far && piece.size_bytes != 0) CopyOnCpu(piece.from, {&piece.to, 1}, piece.size_bytes);
+    if (far && queue.direction == kSend) {
+      wiring_.mail_pump().DivertSend(port, courier.counts().mail,
+                                     {0, {const_cast<std::byte*>(piece.from), piece.size_bytes}});
+    }
     courier.Commit<HostWords>(layouts_);
+  }
+  if (far && queue.direction == kReceive) {
+    if (const Courier::Piece next = courier.Expected(layouts_); next.size_bytes != 0) {
+      wiring_.mail_pump().DivertReceive(port, courier.counts().mail,
+                                        {0, {next.to, next.size_bytes}});
+    }
   }
   if (courier.TakeStored() && near) Doorbell(wiring_.arena.Notice(queue.link)).Ring();
   return state;

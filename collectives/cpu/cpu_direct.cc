@@ -41,7 +41,7 @@ void CpuDirect::Start(const Call& call, uint64_t sequence, const Arithmetic& ari
     if (rank == direct_.self) continue;
     Greeting& greeting = GreetingIn(wiring_.ports[rank].out, sequence);
     greeting.signature = direct_.SignatureWith(rank, kSend, signature_);
-    greeting.weight = weight;
+    greeting.weight = direct_.WeightFor(rank, weight);
     greeting.offer = direct_.offers[rank];
     Release(&greeting.sequence, sequence);
     Doorbell(wiring_.arena.Notice(rank)).Ring();
@@ -96,7 +96,7 @@ absl::StatusOr<CpuDirect::Progress> CpuDirect::Meet() {
     const Signature own = direct_.SignatureWith(rank, kReceive, signature_);
     if (greeting.signature != own)
       agreement = health_.FailMismatch(sequence_, own, rank, greeting.signature);
-    heard_[rank] = greeting.offer;
+    heard_[rank] = direct_.Vetted(rank, greeting.offer, greeting.weight);
     weights_[rank] = greeting.weight;
     return true;
   };

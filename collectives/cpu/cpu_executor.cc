@@ -39,7 +39,7 @@ std::optional<Doorbell> CpuExecutor::doorbell() const {
 
 absl::Status CpuExecutor::Start(const Call& call) {
   RETURN_IF_ERROR(scheduler_.Make(call));
-  ++sequence_;
+  if (call.method.pass == 0) ++sequence_;
   input_ = call.input;
   output_ = call.output;
   bias_ = call.bias;
@@ -137,10 +137,25 @@ void CpuExecutor::BeginRound() {
       flows_[link][direction].active = plan_.links[link].flows[direction].Active(kOnlyLane, round_);
     }
     if (const FlowState& flow = flows_[link][kReceive]; flow.active && IsRemote(link)) {
+      const SlotRange range = plan_.RangeOf(link, kReceive, kOnlyLane, round_);
       Release(RegionLayout::Expectation(wiring_->ports[link].out, 0),
-              NetAddress::Pack(plan_.links[link].peer, flow.messages + 1));
+              NetAddress::Pack(plan_.links[link].peer, range.begin, flow.messages + 1));
     }
   }
+  if (plan_.link_count == neighbour_count_) return;
+  for (const Move& move : std::span(plan_.moves, plan_.move_count)) {
+    const uint32_t chunk = kOnlyLane.ChunkAt(round_, move.stage);
+    if (!ArrivesInOutput(move) || move.BytesOf(chunk) == 0) continue;
+    const Operand source = plan_.operands[move.first_operand];
+    wiring_->plan_pump().DivertReceive(
+        PortOf(source), flows_[source.link()][kReceive].messages,
+        {source.offset(), {output_ + move.output_offset + move.Start(chunk), move.BytesOf(chunk)}});
+  }
+}
+
+bool CpuExecutor::ArrivesInOutput(const Move& move) const {
+  return (move.flags & (Move::kFolds | Move::kWritesOutput)) == Move::kWritesOutput &&
+         OnRemoteLink(plan_.operands[move.first_operand]);
 }
 
 bool CpuExecutor::Ready(uint32_t link, Direction direction) {
@@ -214,16 +229,31 @@ void CpuExecutor::RunMove(const Move& move) {
     sources[i] = operand->is_user() ? input_ + move.input_offset + move.Start(chunk)
                                     : in_slot(*operand, kReceive);
   }
-  for (int i = 0; i < move.target_count; ++i, ++operand) {
-    targets[i] = operand->is_user() ? output_ + move.output_offset + move.Start(chunk)
-                                    : in_slot(*operand, kSend);
+  // The network writes the output itself, and reads from a user's buffer that has the result.
+  const bool folds = (move.flags & Move::kFolds) != 0;
+  const bool arrived = ArrivesInOutput(move);
+  std::byte* result = nullptr;
+  if ((move.flags & Move::kWritesOutput) != 0) {
+    result = output_ + move.output_offset + move.Start(chunk);
+  } else if (!folds && (move.flags & Move::kReadsInput) != 0 && !scheduler_.overwrites_input()) {
+    result = const_cast<std::byte*>(sources[0]);
   }
-  if ((move.flags & Move::kFolds) != 0) {
+  if (arrived) sources[0] = result;
+  size_t target_count = 0;
+  for (const Operand target : std::span(operand, move.target_count)) {
+    if (result != nullptr && OnRemoteLink(target)) {
+      wiring_->plan_pump().DivertSend(PortOf(target), flows_[target.link()][kSend].messages,
+                                      {target.offset(), {result, size_bytes}});
+    } else if (!target.is_user() || !arrived) {
+      targets[target_count++] = target.is_user() ? result : in_slot(target, kSend);
+    }
+  }
+  if (folds) {
     FoldOnCpu(
         arithmetic_.FoldAt((move.flags & Move::kLowest) != 0, (move.flags & Move::kTopmost) != 0),
-        {sources, move.source_count}, weights_, {targets, move.target_count}, size_bytes);
-  } else {
-    CopyOnCpu(sources[0], {targets, move.target_count}, size_bytes);
+        {sources, move.source_count}, weights_, {targets, target_count}, size_bytes);
+  } else if (target_count > 0) {
+    CopyOnCpu(sources[0], {targets, target_count}, size_bytes);
   }
 }
 
@@ -238,9 +268,12 @@ void CpuExecutor::Signal() {
       const Signature signature = SignatureOf(link, kSend);
       header.signature[0] = signature.size_bytes;
       header.signature[1] = signature.kind;
-      header.extra = IsRemote(link)
-                         ? NetAddress::Pack(plan_.links[link].peer, plan_.links[link].send_bytes)
-                         : weights_[self_ % kMaxFoldSources];
+      header.extra = weights_[self_ % kMaxFoldSources];
+      if (IsRemote(link)) {
+        const SlotRange range = plan_.RangeOf(link, kSend, kOnlyLane, round_);
+        header.extra =
+            NetAddress::Pack(plan_.links[link].peer, range.begin, range.end - range.begin);
+      }
       Release(&header.sequence, ++sends.messages);
     }
     if (receives.active) Release(RegionLayout::Credit(out, 0), ++receives.messages);

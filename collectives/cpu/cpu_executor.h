@@ -52,6 +52,12 @@ class CpuExecutor {
 
  private:
   bool IsRemote(uint32_t link) const { return link >= neighbour_count_; }
+  bool OnRemoteLink(Operand operand) const {
+    return !operand.is_user() && IsRemote(operand.link());
+  }
+  // Among the pump's.
+  int PortOf(Operand operand) const { return static_cast<int>(operand.link() - neighbour_count_); }
+  bool ArrivesInOutput(const Move& move) const;
   Signature SignatureOf(uint32_t link, Direction direction) const {
     return {plan_.links[link].flows[direction].signed_bytes, signature_.kind};
   }

@@ -71,20 +71,23 @@ absl::StatusOr<std::unique_ptr<CopyEngines>> CopyEngines::Connect(Team& team, Le
   std::vector<int> everybody(team.size());
   std::iota(everybody.begin(), everybody.end(), 0);
   const MemoryKind kind = MemoryKind::kHost;
-  ASSIGN_OR_RETURN(
-      Arena arena,
-      Arena::Connect(team, ledger, {.neighbours = everybody, .layout = {}, .kinds = {&kind, 1}},
-                     limit));
+  const auto do_without = [](const absl::Status& cause) {
+    Log(LogLevel::kWarn,
+        absl::StrCat("NCCL_CTA_POLICY_ZERO will launch kernels: ", cause.message()));
+    return nullptr;
+  };
+  absl::StatusOr<Arena> arena = Arena::Connect(
+      team, ledger, {.neighbours = everybody, .layout = {}, .kinds = {&kind, 1}}, limit);
+  if (Arena::CannotShare(arena.status())) return do_without(arena.status());
+  RETURN_IF_ERROR(arena.status());
   std::unique_ptr<CopyEngines> self(
-      new CopyEngines(device.driver(), monitor, std::move(arena), team.rank()));
+      new CopyEngines(device.driver(), monitor, *std::move(arena), team.rank()));
   absl::Status outcome = self->Prove(device, limit);
   RETURN_IF_ERROR(AgreeOn(team, "a trial of the copy engines", limit, outcome));
   if (!outcome.ok()) {
-    Log(LogLevel::kWarn,
-        absl::StrCat("NCCL_CTA_POLICY_ZERO will launch kernels: ", outcome.message()));
     Reaper reaper = ledger.reaper();
     reaper.FreeWhen([self = std::move(self)] { return true; }, absl::ZeroDuration());
-    return nullptr;
+    return do_without(outcome);
   }
   for (const int peer : everybody) {
     if (peer != team.rank())
@@ -100,9 +103,10 @@ absl::Status CopyEngines::Prove(gpu::GpuDevice& device, const WaitLimit& limit) 
   RETURN_IF_ERROR(scope.status());
   ASSIGN_OR_RETURN(const auto stream, gpu::OwnedStream::Create(driver_, device.context()));
   Slate* slate = SlateOf(rank_);
-  rccl::Release(&OnHost(slate).offset, 1);
   const WordStep steps[] = {Await(slate->offset, 1), Write(slate->hash, 1)};
   RETURN_IF_ERROR(driver_.RunWordSteps(steps, stream.get()));
+  // Only now, to show that a wait wakes.
+  rccl::Release(&OnHost(slate).offset, 1);
   const auto written = [&] { return Acquire(&OnHost(slate).hash) == 1; };
   PollUntil([&] { return written() || !limit.Check().ok(); }, kProofPatience);
   return written() ? absl::OkStatus()
@@ -122,7 +126,8 @@ RootArguments CopyEngines::ArgumentsOf(const CopyPlan& plan, bool gathers) const
   return arguments;
 }
 
-absl::Status CopyEngines::Launch(const CopyPlan& plan, Signature signature, gpu::Stream stream,
+absl::Status CopyEngines::Launch(const CopyPlan& plan, Signature signature, StatusPage* status,
+                                 gpu::Stream stream,
                                  absl::FunctionRef<absl::Status(RootArguments&)> launch) {
   const std::array<uint64_t, 4> call = {signature.size_bytes,
                                         signature.kind | Signature::kOnCopyEngines, plan.window,
@@ -145,7 +150,8 @@ absl::Status CopyEngines::Launch(const CopyPlan& plan, Signature signature, gpu:
            Write(slate.offset, plan.offset),
            Write(slate.awaits_offsets, awaits_offsets ? 1 : 0),
            Write(slate.hash, hash),
-           Write(slate.phase, kMeeting)};
+           Write(slate.phase, kMeeting),
+           Await(status->gate, 0)};
   if (plan.root && *plan.root != rank_) steps.push_back(Write(To(*plan.root)->offset, plan.offset));
   for_peers([&](int peer) { return Write(To(peer)->posted, hash); });
   for_peers([&](int peer) { return Await(From(peer)->posted, hash); });
@@ -156,6 +162,7 @@ absl::Status CopyEngines::Launch(const CopyPlan& plan, Signature signature, gpu:
 
   if (plan.max_offset) {
     RootArguments arguments = ArgumentsOf(plan, signature.collective() == Collective::kGather);
+    arguments.status = status;
     RETURN_IF_ERROR(launch(arguments));
   } else {
     for (const CopyPlan::Copy& copy : std::span(plan.copies, plan.copy_count)) {
@@ -237,6 +244,7 @@ void CopyEngines::Release() {
       if (peer != rank_) rccl::Release(&OnHost(SlateOf(peer)).broken_by, rank_ + 1);
     }
     rccl::Release(&own.broken_by, 0);
+    monitor_.OpenGate();
     for (int peer = 0; peer < ranks_; ++peer) {
       if (peer == rank_) continue;
       rccl::Release(&OnHost(From(peer)).offset, Acquire(&own.offset));

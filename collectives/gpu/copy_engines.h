@@ -33,9 +33,10 @@ class CopyEngines {
                                                               const KernelMonitor& monitor,
                                                               const WaitLimit& limit);
 
-  // The device's context must be current. `launch` is for a plan that has a `max_offset`.
-  absl::Status Launch(const CopyPlan& plan, Signature signature, gpu::Stream stream,
-                      absl::FunctionRef<absl::Status(RootArguments&)> launch);
+  // The device's context must be current, and `status` is in its addresses. `launch` is for a plan
+  // that has a `max_offset`.
+  absl::Status Launch(const CopyPlan& plan, Signature signature, StatusPage* status,
+                      gpu::Stream stream, absl::FunctionRef<absl::Status(RootArguments&)> launch);
   uint64_t launches() const { return launches_; }
 
   // Reports why the running call cannot end, if so. Once the monitor has stopped the kernels,

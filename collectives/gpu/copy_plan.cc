@@ -17,23 +17,24 @@ std::optional<CopyPlan> CopyPlan::Of(const Call& call, const Windows& windows, i
   const std::span<const std::byte> buffer(
       by_input ? call.input : call.output,
       size * (collective == kAllToAll || collective == kAllGather ? ranks : 1));
-  CopyPlan plan{.size_bytes = size};
-  const auto window = windows.FindSymmetric(buffer, [&](const Window& candidate, size_t offset) {
-    plan.offset = offset;
-    return candidate.shared && offset + buffer.size() <= candidate.least_bytes &&
-           candidate.registration->Serves(buffer);
-  });
-  if (window == nullptr) return std::nullopt;
-  plan.window = window->number;
-
   const bool is_root = rank == call.root;
+  CopyPlan plan{.size_bytes = size};
   if (is_root || !HasRoot(collective)) {
     const Copy own{call.output + (OutputHasBlocks(collective) ? rank * size : 0),
                    call.input + (InputHasBlocks(collective) ? rank * size : 0)};
     if (own.to != own.from) plan.own = own;
   }
   if (collective == kGather || collective == kScatter) plan.root = call.root;
-  if (plan.root == rank && !plan.own) plan.max_offset = window->least_bytes - size;
+  const bool any_offsets = plan.root == rank && !plan.own;
+  const auto window = windows.FindSymmetric(buffer, [&](const Window& candidate, size_t offset) {
+    plan.offset = offset;
+    return candidate.shared &&
+           (any_offsets ? 0 : offset) + buffer.size() <= candidate.least_bytes &&
+           candidate.registration->Serves(buffer);
+  });
+  if (window == nullptr) return std::nullopt;
+  plan.window = window->number;
+  if (any_offsets) plan.max_offset = window->least_bytes - size;
   // Each rank starts on another peer.
   for (int step = 1; step < ranks; ++step) {
     const int peer = (rank + step) % ranks;

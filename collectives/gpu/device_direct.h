@@ -94,7 +94,7 @@ class DirectRunner {
     if (lane() == 0 && rank == direct_.self) {
       device::StoreRelaxed(offered, 2 * call_.sequence() + (shared_.guarded ? 1 : 0));
     } else if (lane() == 0) {
-      call_.Greet(ports_[rank], SignatureOf(rank, kSend), weight,
+      call_.Greet(ports_[rank], SignatureOf(rank, kSend), direct_.WeightFor(rank, weight),
                   shared_.guarded ? direct_.offers + rank : nullptr);
     }
     bool met = true;
@@ -107,7 +107,7 @@ class DirectRunner {
         return word / 2 == call_.sequence() ? 0 : uint64_t{1} << rank;
       });
     }
-    shared_.heard[rank] = heard.offer;
+    shared_.heard[rank] = direct_.Vetted(rank, heard.offer, heard.weight);
     shared_.weights[rank] = arithmetic.weights_by_rank ? heard.weight : weight;
     if (!met) shared_.failed = true;
     if (met && !heard.offers) shared_.declined = true;

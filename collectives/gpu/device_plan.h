@@ -97,6 +97,11 @@ class LaneRunner {
     return {links()[link].flows[direction].signed_bytes, arguments_.call.signature.kind};
   }
 
+  DEVICE_FUNCTION SlotRange RangeOf(uint32_t link, Direction direction, uint32_t round) const {
+    return SlotRange::Of(links(), moves(), outline_.move_count, operands(), link, direction, lane(),
+                         round);
+  }
+
   DEVICE_FUNCTION void Load() const {
     KernelState& state = *arguments_.call.state;
     ForEachFlow(kWaits, [&](uint32_t link, Direction direction) {
@@ -180,7 +185,8 @@ class LaneRunner {
         // Release: the slot that the message will fill has been read.
         device::StoreRelease(
             RegionLayout::Expectation(shared_.ports[link].out, index),
-            NetAddress::Pack(links()[link].peer, shared_.messages[round % 4][link][kReceive] + 1));
+            NetAddress::Pack(links()[link].peer, RangeOf(link, kReceive, round).begin,
+                             shared_.messages[round % 4][link][kReceive] + 1));
       });
     }
     ForEachFlow(kWaits, [&](uint32_t link, Direction direction) {
@@ -211,8 +217,9 @@ class LaneRunner {
         const Signature signature = SignatureOf(link, kSend);
         device::Store(&header->signature[0], signature.size_bytes);
         device::Store(&header->signature[1], signature.kind);
+        const SlotRange range = RangeOf(link, kSend, round);
         device::Store(&header->extra,
-                      NetAddress::Pack(links()[link].peer, links()[link].send_bytes));
+                      NetAddress::Pack(links()[link].peer, range.begin, range.end - range.begin));
       }
       // Release: see region.h. It covers the block's stores before the last barrier.
       device::StoreRelease(&header->sequence, count);

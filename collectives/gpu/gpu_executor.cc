@@ -70,7 +70,7 @@ Tally GpuExecutor::tally() const {
 
 absl::Status GpuExecutor::ConnectCopyEngines(Team& team, Ledger& ledger, const WaitLimit& limit) {
   if (std::exchange(tried_copy_engines_, true) || wiring_->placement.host_count() > 1 ||
-      team.size() == 1 || team.size() > kMaxDirectRanks) {
+      !wiring_->shares_host_memory || team.size() == 1 || team.size() > kMaxDirectRanks) {
     return absl::OkStatus();
   }
   ASSIGN_OR_RETURN(own_copy_engines_,
@@ -141,8 +141,7 @@ absl::Status GpuExecutor::LaunchSome(std::span<const Call>& calls, gpu::Stream s
     return InOrder(stream, [&] {
       RETURN_IF_ERROR(NoteLaunch(first, stream));
       return own_copy_engines_->Launch(
-          *plan, Signature::Of(first), stream, [&](RootArguments& root) {
-            root.status = status();
+          *plan, Signature::Of(first), status(), stream, [&](RootArguments& root) {
             const uint64_t blocks =
                 std::min<uint64_t>(DivideUp(root.size_bytes, RootArguments::kPieceBytes),
                                    wiring_->geometry.layout.lanes);

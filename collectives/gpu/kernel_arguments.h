@@ -13,7 +13,6 @@
 
 namespace rccl {
 
-inline constexpr int kMaxLanes = 64;
 inline constexpr int kMaxPacketRanks = 8;
 
 // A plan's links, moves and operands, packed in that order.
@@ -69,6 +68,8 @@ struct StatusPage {
   uint64_t departed;  // A bit for each neighbour.
   uint64_t reported;  // Not 0 once there is a report.
   KernelReport reports[kMaxLinks];
+  // Holds calls on copy engines from the moment that kernels are stopped until peers know of it.
+  uint64_t gate;
   uint64_t ran_suspended;  // Not 0 once a kernel has found the communicator suspended.
 
   // Where a neighbour says that it waits in a call on copy engines, and that call's Signature. The
@@ -126,7 +127,7 @@ struct PacketArguments {
 // when a kernel has read it. One that does not fit goes ahead in pieces, to
 // KernelState::long_arguments.
 struct PlanArguments {
-  static constexpr uint32_t kInlineWords = 320;  // Enough for any plan of 8 ranks on one host.
+  static constexpr uint32_t kInlineWords = 352;  // Enough for any plan of 8 ranks on one host.
 
   CallArguments call;
   Scalar scalar;

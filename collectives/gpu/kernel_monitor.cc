@@ -51,9 +51,13 @@ void KernelMonitor::ReadReports(Health& health) const {
 }
 
 void KernelMonitor::StopKernels() const {
-  // Relaxed: it publishes nothing.
-  std::atomic_ref(page_.order).store(StatusPage::kStop, std::memory_order_relaxed);
+  if (stopped()) return;
+  // In this order: a call behind a kernel that has stopped finds the gate closed.
+  std::atomic_ref(page_.gate).store(1);
+  std::atomic_ref(page_.order).store(StatusPage::kStop);
 }
+
+void KernelMonitor::OpenGate() const { std::atomic_ref(page_.gate).store(0); }
 
 bool KernelMonitor::stopped() const { return Read(page_.order) == StatusPage::kStop; }
 

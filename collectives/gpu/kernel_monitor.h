@@ -19,6 +19,8 @@ class KernelMonitor {
   void Poll(Health& health) const;
   // Every kernel of the communicator, running or yet to run, ends without waiting for anybody.
   void StopKernels() const;
+  // See StatusPage::gate.
+  void OpenGate() const;
 
   bool stopped() const;
 

@@ -28,7 +28,7 @@ std::optional<PacketLaunch> ChoosePackets(const Call& call, int rank, int ranks,
                                           const RegionLayout& layout) {
   const Collective collective = call.collective;
   if (layout.packet_bytes == 0 || ranks == 1 || collective == Collective::kAllToAllV ||
-      call.op == ReduceOp::kPreMulSum) {
+      call.op == ReduceOp::kPreMulSum || call.method.algorithm != Algorithm::kStandard) {
     return std::nullopt;
   }
   const uint64_t size_bytes = call.size_bytes();

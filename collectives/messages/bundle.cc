@@ -1,6 +1,7 @@
 #include "collectives/messages/bundle.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -21,7 +22,7 @@ Queue QueueFor(const Call& call, const Placement& placement, int rank) {
   return {.first = 0,
           .count = 0,
           .peer = peer,
-          .link = static_cast<uint8_t>(near ? before : count + peer - before),
+          .link = static_cast<uint8_t>(near ? before : count),
           .direction = sends ? kSend : kReceive,
           .reach = peer == rank ? Queue::kSelf
                    : near       ? Queue::kNear
@@ -53,19 +54,28 @@ absl::Status PairWithSelf(Bundle& bundle) {
   return absl::OkStatus();
 }
 
-}  // namespace
+// 0 within a host.
+int Distance(const Call& call, const Placement& placement, int rank) {
+  const int peer = call.root & ~NetAddress::kOneSided;
+  if (placement.host_of(peer) == placement.host_of(rank)) return 0;
+  const int ahead = call.collective == Collective::kSendTo ? peer - rank : rank - peer;
+  return (ahead + placement.rank_count()) % placement.rank_count();
+}
 
-absl::StatusOr<Bundle> Bundle::Of(std::span<Call> calls, const Placement& placement, int rank,
-                                  Offers offers) {
+// Of calls that are sorted by pair.
+absl::StatusOr<Bundle> OneBundle(std::span<const Call> calls, const Placement& placement, int rank,
+                                 Bundle::Offers offers) {
   const auto pair_of = [](const Call& call) { return std::pair(call.root, call.collective); };
-  if (!std::ranges::is_sorted(calls, {}, pair_of)) std::ranges::stable_sort(calls, {}, pair_of);
   Bundle bundle;
   bundle.queues.reserve(std::min<size_t>(calls.size(), kMaxQueues));
   bundle.messages.reserve(calls.size());
+  uint8_t far_queues[2] = {};  // By Direction.
   for (uint32_t i = 0; i < calls.size(); ++i) {
     const Call& call = calls[i];
     if (i == 0 || pair_of(call) != pair_of(calls[i - 1])) {
-      bundle.queues.emplace_back(QueueFor(call, placement, rank)).first = bundle.messages.size();
+      Queue& added = bundle.queues.emplace_back(QueueFor(call, placement, rank));
+      added.first = bundle.messages.size();
+      if (added.reach == Queue::kFar) added.link += far_queues[added.direction]++;
     }
     Queue& queue = bundle.queues.back();
     // A send's data is only read.
@@ -74,14 +84,39 @@ absl::StatusOr<Bundle> Bundle::Of(std::span<Call> calls, const Placement& placem
     const Message message{data, call.size_bytes()};
     if (queue.reach == Queue::kNear && queue.direction == kReceive &&
         bundle.messages.size() + (calls.size() - i) < kMaxMessages) {
-      if (const std::optional<Message> offer = offers(queue.link, message))
+      if (const std::optional<Message> offer = offers(queue.link, message)) {
         bundle.messages.push_back(*offer);
+      }
     }
     bundle.messages.push_back(message);
     queue.count = bundle.messages.size() - queue.first;
   }
   RETURN_IF_ERROR(PairWithSelf(bundle));
   return bundle;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Bundle>> Bundle::Of(std::span<Call> calls, const Placement& placement,
+                                               int rank, Offers offers) {
+  const auto distance = [&](const Call& call) { return Distance(call, placement, rank); };
+  const auto order = [&](const Call& call) {
+    return std::tuple(distance(call), call.root, call.collective);
+  };
+  if (!std::ranges::is_sorted(calls, {}, order)) std::ranges::stable_sort(calls, {}, order);
+  std::vector<Bundle> bundles;
+  while (!calls.empty()) {
+    // A distance has one peer in each direction, and they stay together.
+    size_t count = 0;
+    for (int distances = 0, last = 0; count < calls.size(); ++count) {
+      const int own = distance(calls[count]);
+      if (std::exchange(last, own) != own && ++distances > kMaxFarQueues) break;
+    }
+    ASSIGN_OR_RETURN(bundles.emplace_back(),
+                     OneBundle(calls.first(count), placement, rank, offers));
+    calls = calls.subspan(count);
+  }
+  return bundles;
 }
 
 }  // namespace rccl

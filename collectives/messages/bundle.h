@@ -18,11 +18,12 @@ struct Bundle {
   using Offers = absl::FunctionRef<std::optional<Message>(int neighbour, const Message& receive)>;
 
   // Reorders `calls`, though not those of one peer and direction. Messages to `rank` itself that do
-  // not pair up are kFailedPrecondition.
-  static absl::StatusOr<Bundle> Of(std::span<Call> calls, const Placement& placement, int rank,
-                                   Offers offers);
-
-  bool empty() const { return queues.empty(); }
+  // not pair up are kFailedPrecondition. A call's root is as in a NetAddress.
+  //
+  // With more than kMaxFarQueues peers on other hosts there are several, to be run in turn. They go
+  // by how far a message's receiver is after its sender, which is one order for all ranks.
+  static absl::StatusOr<std::vector<Bundle>> Of(std::span<Call> calls, const Placement& placement,
+                                                int rank, Offers offers);
 
   std::vector<Queue> queues;
   std::vector<Message> messages;

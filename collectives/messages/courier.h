@@ -23,7 +23,10 @@ namespace rccl {
 
 // In one group, on one communicator.
 inline constexpr uint32_t kMaxMessages = 32768;
-inline constexpr uint32_t kMaxQueues = 2 * kMaxLinks;
+// Ranks of other hosts that one bundle sends to, or receives from.
+inline constexpr int kMaxFarQueues = 32;
+inline constexpr uint32_t kMaxQueues = 2 * (kMaxLocalRanks + kMaxFarQueues);
+static_assert(kMaxFarQueues <= kMaxRemoteLinks);
 
 struct Message {
   // With this and a guard in place of its size, it is no message: it comes before a receive, and
@@ -43,7 +46,7 @@ struct Queue {
 
   uint32_t first;
   uint32_t count;
-  int32_t peer;
+  int32_t peer;  // As in a NetAddress.
   uint8_t link;  // An index of Wiring::mail_ports.
   Direction direction;
   Reach reach;
@@ -154,6 +157,13 @@ class Courier {
            counts_.slots;
   }
 
+  // Where the next piece of the mail belongs. Nowhere if the message needs no more.
+  constexpr Piece Expected(const MailLayouts& layouts) const {
+    if (!mailing_) return {};
+    return {nullptr, message_.data + offset_,
+            AtMost(message_.size_bytes - offset_, MailLayout(layouts).slot_bytes)};
+  }
+
   // Counted on the lane that has their first pieces, which is one for each queue.
   constexpr uint32_t direct_receives() const { return direct_receives_; }
   constexpr const Queue& queue() const { return queue_; }
@@ -226,7 +236,7 @@ class Courier {
   constexpr void Expect() const {
     if (queue_.reach != Queue::kFar || sends()) return;
     Memory::Release(RegionLayout::Expectation(mail_.out, 0),
-                    NetAddress::Pack(queue_.peer, counts_.mail + 1));
+                    NetAddress::Pack(queue_.peer, 0, counts_.mail + 1));
   }
 
   template <typename Memory>
@@ -281,7 +291,10 @@ class Courier {
     SlotHeader* header = MailLayout(layouts).Header(mail_.out, 0, counts_.mail);
     Memory::Store(&header->signature[0], message_.size_bytes);
     if (queue_.reach == Queue::kFar) {
-      Memory::Store(&header->extra, NetAddress::Pack(queue_.peer, piece_.size_bytes));
+      // A put begins with an empty message, which says where it goes: see landing.h.
+      const std::byte* address = message_.size_bytes == 0 ? message_.data : nullptr;
+      Memory::Store(&header->signature[1], __builtin_bit_cast(uint64_t, address));
+      Memory::Store(&header->extra, NetAddress::Pack(queue_.peer, 0, piece_.size_bytes));
     }
     Memory::Release(&header->sequence, ++counts_.mail);
   }

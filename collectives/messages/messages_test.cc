@@ -18,9 +18,43 @@ Call MessageCall(Collective collective, int peer, size_t count) {
   return {.collective = collective, .root = peer, .count = count};
 }
 
+std::optional<Message> NoOffer(int /*neighbour*/, const Message& /*receive*/) {
+  return std::nullopt;
+}
+
 absl::StatusOr<Bundle> BundleOf(std::vector<Call> calls, int rank) {
-  return Bundle::Of(calls, Placement(std::vector<std::string>{"a", "b", "a", "b", "a"}), rank,
-                    [](int, const Message&) { return std::nullopt; });
+  const Placement placement(std::vector<std::string>{"a", "b", "a", "b", "a"});
+  ASSIGN_OR_RETURN(const std::vector<Bundle> bundles, Bundle::Of(calls, placement, rank, NoOffer));
+  EXPECT_EQ(bundles.size(), 1);
+  return bundles.at(0);
+}
+
+TEST(BundleTest, ManyFarPeersTakeTurnsByDistance) {
+  constexpr int kRanks = 2 * kMaxFarQueues + 6;
+  constexpr int kRank = 9;
+  std::vector<std::string> hosts;
+  std::vector<Call> calls;
+  for (int peer = 0; peer < kRanks; ++peer) {
+    hosts.push_back(std::to_string(peer));
+    for (const Collective kind : {kSendTo, kReceiveFrom})
+      calls.push_back(MessageCall(kind, peer, 1));
+  }
+  ASSERT_OK_AND_ASSIGN(const std::vector<Bundle> bundles,
+                       Bundle::Of(calls, Placement(hosts), kRank, NoOffer));
+  ASSERT_EQ(bundles.size(), 3);
+  int distances[2] = {};  // By Direction.
+  for (const Bundle& bundle : bundles) {
+    int links[2] = {};
+    for (const Queue& queue : bundle.queues) {
+      if (queue.reach == Queue::kSelf) continue;
+      const int ahead = ++distances[queue.direction] * (queue.direction == kSend ? 1 : -1);
+      EXPECT_EQ(queue.peer, (kRank + ahead + kRanks) % kRanks);
+      EXPECT_EQ(queue.link, ++links[queue.direction]);
+      EXPECT_LE(queue.link, kMaxFarQueues);
+    }
+    EXPECT_EQ(distances[kSend], distances[kReceive]);
+  }
+  EXPECT_EQ(distances[kSend], kRanks - 1);
 }
 
 TEST(BundleTest, KeepsEachPairsOrderAndFindsItsLink) {
@@ -36,10 +70,10 @@ TEST(BundleTest, KeepsEachPairsOrderAndFindsItsLink) {
       row.push_back(bundle.messages[queue.first + i].size_bytes);
     }
   }
-  EXPECT_EQ(rows, (std::vector<std::vector<uint64_t>>{{3, kSend, Queue::kFar, 5},
-                                                      {1, kSend, Queue::kSelf, 2},
-                                                      {4, kReceive, Queue::kFar, 3},
-                                                      {2, kSend, Queue::kNear, 1, 0}}));
+  EXPECT_EQ(rows, (std::vector<std::vector<uint64_t>>{{1, kSend, Queue::kSelf, 2},
+                                                      {2, kSend, Queue::kNear, 1, 0},
+                                                      {3, kSend, Queue::kFar, 5},
+                                                      {3, kReceive, Queue::kFar, 3}}));
 }
 
 TEST(BundleTest, BothEndsOfAPairStartOnOneLane) {

@@ -1,4 +1,4 @@
-// One rank's one-sided calls of one group.
+// One rank's one-sided calls of one group, within its host.
 //
 // Each ordered pair of a host's ranks has a count of signals in the receiver's mail. The sender
 // stores how many it has sent so far, and the receiver waits until that is as many as it has asked

@@ -14,11 +14,13 @@
 namespace rccl {
 
 inline constexpr int kMaxLocalRanks = 64;
-inline constexpr int kMaxRemoteLinks = 16;
+inline constexpr int kMaxRemoteLinks = 48;
 inline constexpr int kMaxLinks = kMaxLocalRanks + kMaxRemoteLinks;
 inline constexpr int kMaxMoves = 256;
 inline constexpr int kMaxOperands = 768;
 inline constexpr int kMaxTargets = 8;
+inline constexpr int kMaxLanes = 64;
+inline constexpr int kMaxStages = 64;
 
 // Offsets in a slot, and the chunks' sizes, are multiples of this.
 inline constexpr uint32_t kChunkAlignment = 16;
@@ -37,18 +39,24 @@ struct Lane {
 // The messages of one direction between this rank and a peer: at most one a round.
 struct Flow {
   uint64_t signed_bytes = 0;  // Signature::size_bytes for this pair and direction.
+  uint64_t stages = 0;        // A bit for each stage with a move that touches these messages.
   uint32_t chunks = 0;
-  uint16_t stages = 0;  // A bit for each stage with a move that touches these messages.
   // A bit for the round in which lane 0 has a message even if no move needs one: the greeting,
   // which carries the signature to ranks that may be running a different plan.
-  uint16_t greeting = 0;
+  uint32_t greeting = 0;
 
   constexpr bool Active(Lane lane, uint32_t round) const {
     if (lane.index == 0 && round < 2 && (greeting >> round & 1) != 0) return true;
-    for (uint32_t rest = stages; rest != 0; rest &= rest - 1) {
-      if (lane.ChunkAt(round, __builtin_ctz(rest)) < chunks) return true;
+    for (uint64_t rest = stages; rest != 0; rest &= rest - 1) {
+      if (lane.ChunkAt(round, __builtin_ctzll(rest)) < chunks) return true;
     }
     return false;
+  }
+
+  // Whether every one of its stages has a chunk.
+  constexpr bool Full(Lane lane, uint32_t round) const {
+    return stages != 0 && lane.ChunkAt(round, __builtin_ctzll(stages)) < chunks &&
+           lane.ChunkAt(round, 63 - __builtin_clzll(stages)) < chunks;
   }
 };
 
@@ -112,6 +120,35 @@ struct Move {
   }
 };
 
+// The part of a slot that a round's message uses: all that has to cross a network. The receiver
+// finds the same `begin` as the sender.
+struct SlotRange {
+  uint32_t begin = 0;
+  uint32_t end = 0;
+
+  static constexpr SlotRange Of(const Link* links, const Move* moves, uint32_t move_count,
+                                const Operand* operands, uint32_t link, Direction direction,
+                                Lane lane, uint32_t round) {
+    if (links[link].flows[direction].Full(lane, round)) return {0, links[link].send_bytes};
+    SlotRange range;
+    for (const Move* move = moves; move != moves + move_count; ++move) {
+      const uint32_t size_bytes = move->BytesOf(lane.ChunkAt(round, move->stage));
+      if (size_bytes == 0) continue;
+      const Operand* operand =
+          operands + move->first_operand + (direction == kSend ? move->source_count : 0);
+      const Operand* last =
+          operand + (direction == kSend ? move->target_count : move->source_count);
+      // Later moves have later places.
+      for (; operand != last; ++operand) {
+        if (operand->link() != link) continue;
+        if (range.end == 0) range.begin = operand->offset();
+        range.end = operand->offset() + size_bytes;
+      }
+    }
+    return range;
+  }
+};
+
 struct PlanOutline {
   uint32_t lanes = 1;   // How chunks are dealt out: the same on all ranks.
   uint32_t chunks = 0;  // The most that any move or flow has.
@@ -133,6 +170,10 @@ struct Plan : PlanOutline {
   Link links[kMaxLinks];
   Move moves[kMaxMoves];
   Operand operands[kMaxOperands];
+
+  constexpr SlotRange RangeOf(uint32_t link, Direction direction, Lane lane, uint32_t round) const {
+    return SlotRange::Of(links, moves, move_count, operands, link, direction, lane, round);
+  }
 };
 
 }  // namespace rccl

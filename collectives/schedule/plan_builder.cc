@@ -6,7 +6,8 @@
 
 namespace rccl {
 
-PlanBuilder::PlanBuilder(const Placement& placement, int rank, uint64_t signed_bytes, Plan& plan)
+PlanBuilder::PlanBuilder(const Placement& placement, int rank, uint64_t signed_bytes,
+                         bool first_pass, Plan& plan)
     : placement_(placement), rank_(rank), signed_bytes_(signed_bytes), plan_(plan) {
   static_cast<PlanOutline&>(plan_) = {};
   for (const int peer : placement.neighbours(rank)) {
@@ -16,7 +17,7 @@ PlanBuilder::PlanBuilder(const Placement& placement, int rank, uint64_t signed_b
     Greet(peer, kSend);
     Greet(peer, kReceive);
   }
-  if (placement.host_count() > 1) {
+  if (first_pass && placement.host_count() > 1) {
     // If each rank agrees with the next, all agree.
     const int ranks = placement.rank_count();
     Greet((rank + 1) % ranks, kSend);
@@ -45,6 +46,7 @@ int PlanBuilder::LinkTo(int peer) {
 }
 
 void PlanBuilder::Begin(int stage, const Cut& cut, uint8_t flags) {
+  RCCL_CHECK(stage < kMaxStages);
   move_ = {.limit = cut.limit,
            .size_bytes = cut.size_bytes,
            .advance = cut.advance,
@@ -63,9 +65,9 @@ void PlanBuilder::FromInput(uint64_t offset) {
 }
 
 void PlanBuilder::ToOutput(uint64_t offset) {
+  Add(Operand::User(), kSend);
   move_.output_offset = offset;
   move_.flags |= Move::kWritesOutput;
-  Add(Operand::User(), kSend);
 }
 
 void PlanBuilder::AddOnLink(int peer, Direction direction) {
@@ -74,13 +76,19 @@ void PlanBuilder::AddOnLink(int peer, Direction direction) {
   uint32_t& used = direction == kSend ? link.send_bytes : received_bytes_[index];
   Add(Operand::OnLink(index, used), direction);
   used += move_.size_bytes;
-  link.flows[direction].stages |= 1 << move_.stage;
+  link.flows[direction].stages |= uint64_t{1} << move_.stage;
   link.flows[direction].chunks = move_chunks_;
 }
 
 void PlanBuilder::Add(Operand operand, Direction direction) {
-  RCCL_CHECK(direction == kSend ? move_.target_count < kMaxTargets
-                                : move_.source_count < kMaxFoldSources && move_.target_count == 0);
+  RCCL_CHECK(direction == kSend ||
+             (move_.source_count < kMaxFoldSources && move_.target_count == 0));
+  if (move_.target_count == kMaxTargets) {
+    End();
+    move_.first_operand = plan_.operand_count;
+    move_.target_count = 0;
+    move_.flags &= ~Move::kWritesOutput;
+  }
   operands_[move_.source_count + move_.target_count] = operand;
   ++(direction == kSend ? move_.target_count : move_.source_count);
 }
@@ -126,8 +134,8 @@ void PlanBuilder::SignPair(int peer, uint64_t send_bytes, uint64_t receive_bytes
   link.flows[kReceive].signed_bytes = receive_bytes;
   if (peer == rank_) return;
   // Only the pair itself can compare these.
-  link.flows[kSend].greeting = 1;
-  link.flows[kReceive].greeting = 2;
+  Greet(peer, kSend);
+  Greet(peer, kReceive);
 }
 
 absl::Status PlanBuilder::Finish(uint32_t lanes, uint32_t slot_bytes) {

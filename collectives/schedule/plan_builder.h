@@ -23,10 +23,13 @@ struct Cut {
 // nothing.
 class PlanBuilder {
  public:
-  // Overwrites `plan`. `signed_bytes` is the call's Signature::size_bytes.
-  PlanBuilder(const Placement& placement, int rank, uint64_t signed_bytes, Plan& plan);
+  // Overwrites `plan`. `signed_bytes` is the call's Signature::size_bytes. Only a call's first pass
+  // greets ranks of other hosts.
+  PlanBuilder(const Placement& placement, int rank, uint64_t signed_bytes, bool first_pass,
+              Plan& plan);
 
-  // A move is Begin, its sources in the order of the fold, its targets, and End.
+  // A move is Begin, its sources in the order of the fold, its targets, and End. With too many
+  // targets it becomes several.
   void Begin(int stage, const Cut& cut, uint8_t flags = 0);
   void FromInput(uint64_t offset);
   void From(int peer) { AddOnLink(peer, kReceive); }

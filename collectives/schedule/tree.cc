@@ -33,20 +33,25 @@ std::vector<int> Interleave(std::span<const Tree::Node> below, std::span<const i
 
 }  // namespace
 
-Tree::Tree(const Placement& placement) : levels_(1) {
+Tree::Tree(const Placement& placement) : levels_(1), places_(placement.rank_count()) {
   for (int rank = 0; rank < placement.rank_count(); ++rank) {
     levels_[0].nodes.push_back({.children = {}, .owners = {rank}});
-    levels_[0].node_of.push_back(rank);
+    levels_[0].seats.push_back({rank, 0});
   }
   std::vector<std::vector<int>> runs;
   runs.reserve(placement.host_count());
   for (int host = 0; host < placement.host_count(); ++host) {
     runs.emplace_back(placement.ranks_on(host).begin(), placement.ranks_on(host).end());
+    for (const int rank : runs.back()) {
+      places_[rank] = static_cast<int>(ranks_by_place_.size());
+      ranks_by_place_.push_back(rank);
+    }
   }
   // A host that is one node already gets nodes of one child, which change no value.
   do {
     runs = AddLevel(runs);
   } while (levels_.back().nodes.size() > runs.size());
+  host_level_ = height();
 
   std::vector<int> hosts;
   hosts.reserve(runs.size());
@@ -56,9 +61,8 @@ Tree::Tree(const Placement& placement) : levels_(1) {
 }
 
 std::vector<std::vector<int>> Tree::AddLevel(const std::vector<std::vector<int>>& runs) {
-  Level level{.nodes = {}, .node_of = std::vector<int>(rank_count())};
+  Level level{.nodes = {}, .seats = std::vector<Seat>(rank_count())};
   std::vector<std::vector<int>> joined;
-  int most_blocks = 0;
   for (const std::span<const int> run : runs) {
     joined.emplace_back();
     for (size_t first = 0; first < run.size(); first += kMaxFoldSources) {
@@ -66,18 +70,16 @@ std::vector<std::vector<int>> Tree::AddLevel(const std::vector<std::vector<int>>
           run.subspan(first, std::min<size_t>(kMaxFoldSources, run.size() - first));
       Node node{{children.begin(), children.end()}, Interleave(levels_.back().nodes, children)};
       const int index = static_cast<int>(level.nodes.size());
+      for (int i = 0; i < std::ssize(node.owners); ++i) level.seats[node.owners[i]] = {index, i};
+      // Within a lowest node a rank sends itself nothing.
       const int size = static_cast<int>(node.owners.size());
-      for (const int rank : node.owners) level.node_of[rank] = index;
-      // A pair carries at most what the parent's owner has. Within a lowest node a rank sends
-      // itself nothing.
-      if (size > 1 || levels_.size() > 1) {
-        most_blocks = std::max(most_blocks, (rank_count() + size - 1) / size);
+      if ((size > 1 || height() > 0) && (level.smallest_node == 0 || size < level.smallest_node)) {
+        level.smallest_node = size;
       }
       joined.back().push_back(index);
       level.nodes.push_back(std::move(node));
     }
   }
-  max_blocks_per_pair_ += most_blocks;
   levels_.push_back(std::move(level));
   return joined;
 }

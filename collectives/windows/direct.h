@@ -59,7 +59,7 @@ struct Direct {
     const uint64_t share = ShareOf(total);
     const uint64_t begin = lane * share + done_bytes;
     const uint64_t end = (lane + 1) * share < total ? (lane + 1) * share : total;
-    if (begin >= end) return {0, 1, 0};
+    if (begin >= end || (pairwise && heard[peer].output == nullptr)) return {0, 1, 0};
     if (pairwise) {
       addresses[0] = const_cast<std::byte*>(heard[self].input) + pairs[peer].input_offset + begin;
       addresses[1] = heard[peer].output + begin;
@@ -81,6 +81,17 @@ struct Direct {
   constexpr Signature SignatureWith(uint32_t rank, Direction direction, Signature call) const {
     if (call.collective() != Collective::kAllToAllV) return call;
     return {direction == kSend ? pairs[rank].send_bytes : pairs[rank].receive_bytes, call.kind};
+  }
+
+  // Only the receiver of a pair sees that its signatures differ, but the sender writes. So an
+  // all-to-all greets with the room that it has in place of a weight, and the sender of another
+  // size moves nothing. It then hears of the receiver's failure.
+  constexpr uint64_t WeightFor(uint32_t rank, uint64_t weight) const {
+    return pairwise ? pairs[rank].receive_bytes : weight;
+  }
+  constexpr Offer Vetted(uint32_t rank, Offer offer, uint64_t their_weight) const {
+    if (pairwise && rank != self && their_weight != pairs[rank].send_bytes) offer.output = nullptr;
+    return offer;
   }
 
   // A lane's part of a job.

@@ -77,7 +77,7 @@ absl::Status Registry::Share(const std::shared_ptr<Registration>& registration) 
   ASSIGN_OR_RETURN(registration->loan_, LendUserMemory(device, registration->buffer_, on_free));
   if (device.backend() != Backend::kCpu && guards_.data() == nullptr) {
     ASSIGN_OR_RETURN(guards_, ledger_->Allocate(kMaxSharedRegistrations * sizeof(uint64_t),
-                                                MemoryKind::kPrivate, Lifetime::kPersistent));
+                                                MemoryKind::kHost, Lifetime::kPersistent));
     guard_table_.store(reinterpret_cast<uint64_t*>(guards_.data()), std::memory_order_release);
   }
   if (free_slots_.empty()) free_slots_.push_back(slot_count_++);
@@ -128,6 +128,10 @@ void Registry::End(const std::shared_ptr<Registration>& registration, Blocks blo
   {
     const absl::MutexLock lock(&mutex_);
     first = !registration->ended_.exchange(true);
+    if (first && registration->shared_ && guard_table() != nullptr) {
+      auto* const table = reinterpret_cast<uint64_t*>(guards_.host_data());
+      std::atomic_ref(table[Guard::Slot(registration->guard_)]).store(registration->guard_);
+    }
     auto [entry, last] = by_address_.equal_range(StartOf(registration->buffer_));
     while (entry != last && entry->second != registration) ++entry;
     if (entry != last) by_address_.erase(entry);
@@ -144,18 +148,7 @@ void Registry::End(const std::shared_ptr<Registration>& registration, Blocks blo
   AwaitBriefly(done);
 }
 
-void Registry::Revoke(Registration& registration) {
-  if (!registration.shared_ || !registration.used_.exchange(false) || guards_.data() == nullptr)
-    return;
-  // If this fails, no kernel runs any more.
-  ledger_->device()
-      .Write(guards_.data() + Guard::Slot(registration.guard_) * sizeof(uint64_t),
-             std::as_bytes(std::span(&registration.guard_, 1)))
-      .IgnoreError();
-}
-
 bool Registry::Retire(Registration& registration, Blocks& blocks, const Flag& done) {
-  Revoke(registration);
   Work work = Work::kFailed;
   {
     const absl::MutexLock lock(&work_mutex_);
@@ -194,9 +187,7 @@ std::shared_ptr<const Registration> Registry::Find(std::span<const std::byte> pa
   for (auto entry = by_address_.upper_bound(StartOf(part)); entry != by_address_.begin();) {
     const auto& [start, registration] = *--entry;
     if (StartOf(part) - start >= longest_) break;
-    if (!registration->Serves(part)) continue;
-    registration->used_.store(true, std::memory_order_relaxed);
-    return registration;
+    if (registration->Serves(part)) return registration;
   }
   return nullptr;
 }

@@ -44,7 +44,6 @@ class Registration {
   std::unique_ptr<Loan> loan_;
   Lending::Addresses addresses_;
   std::atomic<bool> ended_ = false;
-  mutable std::atomic<bool> used_ = false;  // By a call, which may be in a graph.
 };
 
 // A communicator's. Thread-safe. Nothing here waits long for a peer or a kernel, and nothing needs
@@ -78,7 +77,8 @@ class Registry : public std::enable_shared_from_this<Registry> {
   bool any() const { return any_.load(std::memory_order_acquire); }
   // A shared registration that serves `part`, or null. Allocates nothing.
   std::shared_ptr<const Registration> Find(std::span<const std::byte> part) const;
-  // In device memory, for guard.h. Null on the CPU, and until something was shared.
+  // For guard.h, in the device's addresses. It is host memory, so that ending a registration needs
+  // no call of the driver. Null on the CPU, and until something was shared.
   uint64_t* guard_table() const { return guard_table_.load(std::memory_order_acquire); }
   const Lending& lending() const { return *lending_; }
 
@@ -92,7 +92,6 @@ class Registry : public std::enable_shared_from_this<Registry> {
   absl::Status Share(const std::shared_ptr<Registration>& registration);
   void OnShared(const std::shared_ptr<Registration>& registration,
                 absl::StatusOr<Lending::Addresses> addresses);
-  void Revoke(Registration& registration);
   bool Retire(Registration& registration, Blocks& blocks, const Flag& done);
 
   const std::shared_ptr<Lending> lending_;
@@ -112,7 +111,7 @@ class Registry : public std::enable_shared_from_this<Registry> {
   std::function<Work()> work_ ABSL_GUARDED_BY(work_mutex_);
 
   // The worker's.
-  Block guards_;
+  Block guards_;  // Published by `guard_table_`.
   uint64_t serial_ = 0;
   uint32_t slot_count_ = 0;
   std::vector<uint32_t> free_slots_;

@@ -19,6 +19,7 @@ struct PartLetter {
   uint64_t offset = 0;
   uint64_t size_bytes = 0;
   uint64_t symmetric = 0;
+  std::byte* address = nullptr;
 };
 
 }  // namespace
@@ -42,6 +43,7 @@ absl::StatusOr<uintptr_t> Windows::Open(Team& team, const Health& health,
   window->registration = registry_.Add(handle, buffer, /*lend=*/true);
   window->number = ++opened_;
   window->symmetric = symmetric;
+  if (landing_ != nullptr) landing_->Open(handle, buffer);
   const absl::Status status = Confer(team, health, limit, *window);
   {
     const absl::MutexLock lock(&mutex_);
@@ -66,7 +68,7 @@ absl::Status Windows::Confer(Team& team, const Health& health, const WaitLimit& 
   const bool shared = registration.shared();
   const PartLetter letter{shared ? registration.guard() : 0,
                           shared ? registration.OffsetInLoan(own.data) : 0, own.size_bytes,
-                          window.symmetric ? 1U : 0U};
+                          window.symmetric ? 1U : 0U, own.data};
   ASSIGN_OR_RETURN(const std::vector<std::string> letters,
                    GatherAt(team, kStep, ToBytes(letter), limit));
   for (int neighbour = 0; neighbour < std::ssize(neighbours_); ++neighbour) {
@@ -80,6 +82,10 @@ absl::Status Windows::Confer(Team& team, const Health& health, const WaitLimit& 
     part.size_bytes = theirs.size_bytes;
     part.block = registry_.lending().Borrowed(neighbour, theirs.loan);
     if (part.block != nullptr) part.data = part.block->data() + theirs.offset;
+  }
+  for (size_t rank = 0; landing_ != nullptr && rank < letters.size(); ++rank) {
+    const PartLetter theirs = FromBytes<PartLetter>(letters[rank]).value_or(PartLetter());
+    window.far_parts.emplace_back(theirs.address, theirs.size_bytes);
   }
   // No rank recalls its loan before all have found it.
   return GatherAt(team, kStep, "", limit).status();
@@ -95,6 +101,7 @@ bool Windows::Close(uintptr_t handle) {
       if (part.block != nullptr) blocks.push_back(part.block);
     }
   }
+  if (landing_ != nullptr) landing_->Close(handle);
   return registry_.Remove(handle, std::move(blocks));
 }
 

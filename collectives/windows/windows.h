@@ -16,6 +16,7 @@
 #include "collectives/call/health.h"
 #include "collectives/windows/registry.h"
 #include "transport/control/team.h"
+#include "transport/peer/landing.h"
 
 namespace rccl {
 
@@ -30,6 +31,8 @@ struct Window {
   std::optional<size_t> OffsetOf(std::span<const std::byte> range) const;
 
   std::vector<Part> parts;  // By neighbour.
+  // By rank, in that rank's own addresses. Empty if all ranks are neighbours.
+  std::vector<std::span<std::byte>> far_parts;
   int self = 0;
   std::shared_ptr<const Registration> registration;
   // The rest is the same on all ranks of the host.
@@ -42,8 +45,9 @@ struct Window {
 // A communicator's. Thread-safe, but for Open. Borrows its arguments.
 class Windows {
  public:
-  Windows(Registry& registry, std::span<const int> neighbours, int self)
-      : registry_(registry), neighbours_(neighbours), self_(self) {}
+  // `landing` is null if all ranks are neighbours.
+  Windows(Registry& registry, std::span<const int> neighbours, int self, Landing* landing)
+      : registry_(registry), neighbours_(neighbours), self_(self), landing_(landing) {}
 
   // Collective. Returns a handle, which is never 0 and never given twice in a process.
   absl::StatusOr<uintptr_t> Open(Team& team, const Health& health, std::span<std::byte> buffer,
@@ -65,6 +69,7 @@ class Windows {
   Registry& registry_;
   const std::span<const int> neighbours_;
   const int self_;
+  Landing* const landing_;
   uint64_t opened_ = 0;
   mutable absl::Mutex mutex_;
   std::map<uintptr_t, std::shared_ptr<const Window>> windows_ ABSL_GUARDED_BY(mutex_);

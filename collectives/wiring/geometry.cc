@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_cat.h"
 #include "base/sizes.h"
 
 namespace rccl {
@@ -25,12 +26,29 @@ constexpr size_t kLeastDirectOnGpu = 256 * kKiB;
 constexpr size_t kLeastDirectOnCpu = 16 * kKiB;
 // Each lane has its own connections.
 constexpr uint32_t kMaxLanesAcrossHosts = 4;
+// A lane waits for the network once a round, so there larger slots pay. Those for it are in host
+// memory.
+constexpr size_t kLargestNetSlot = 512 * kKiB;
+constexpr size_t kNetBytes = 32 * kMiB;
 
 }  // namespace
+
+uint32_t Budget::LanesFor(std::optional<int> min_ctas, std::optional<int> max_ctas) {
+  constexpr int kDefault = 32;
+  return std::min(max_ctas.value_or(std::max(min_ctas.value_or(1), kDefault)), kMaxLanes);
+}
+
+absl::Status Geometry::CheckLimits() const {
+  if (spreads.remote_links <= kMaxRemoteLinks) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("on these unequal hosts a rank would need ", spreads.remote_links,
+                   " peers at once; the limit is ", kMaxRemoteLinks));
+}
 
 Geometry Geometry::Choose(const Placement& placement, const Tree& tree, const Budget& budget) {
   Geometry geometry;
   RegionLayout& layout = geometry.layout;
+  geometry.spreads = Spreads::Of(placement, tree);
   geometry.self_region = tree.height() > 1;
   const size_t regions = std::max(placement.largest_host() - (geometry.self_region ? 0 : 1), 1);
 
@@ -45,11 +63,16 @@ Geometry Geometry::Choose(const Placement& placement, const Tree& tree, const Bu
     layout.depth = 4;
   }
 
+  if (const size_t ports = geometry.spreads.remote_links; ports > 0) {
+    largest_slot = std::min(kLargestNetSlot, kNetBytes / (2 * ports * layout.lanes * layout.depth));
+  }
+
   const auto share = [&](size_t total) {
     return std::min(total / regions, budget.bytes_per_peer.value_or(total));
   };
   const size_t slot = std::min(share(kStagingBytes) / layout.lanes / layout.depth, largest_slot);
-  layout.slot_bytes = std::max<size_t>({RoundDown(slot, 256), 256, MinSlotBytes(tree)});
+  layout.slot_bytes =
+      std::max<size_t>({RoundDown(slot, 256), 256, geometry.spreads.least_slot_bytes});
   if (budget.on_gpu && tree.height() == 1) {
     layout.packet_bytes = RoundDown(share(kPacketBytes) / 2, RegionLayout::kLine);
   }

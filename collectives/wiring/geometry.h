@@ -5,7 +5,9 @@
 #include <cstdint>
 #include <optional>
 
+#include "absl/status/status.h"
 #include "collectives/schedule/schedule.h"
+#include "collectives/schedule/spread.h"
 #include "collectives/schedule/tree.h"
 #include "topology/placement.h"
 #include "transport/peer/region.h"
@@ -13,6 +15,9 @@
 namespace rccl {
 
 struct Budget {
+  // A minimum only lifts the default maximum: small calls are faster on fewer blocks.
+  static uint32_t LanesFor(std::optional<int> min_ctas, std::optional<int> max_ctas);
+
   bool on_gpu = false;
   uint32_t max_lanes = 1;
   std::optional<size_t> bytes_per_peer = {};  // NCCL_BUFFSIZE. It can only shrink the staging.
@@ -21,10 +26,11 @@ struct Budget {
 // A function of what all ranks know, so the same on all.
 struct Geometry {
   RegionLayout layout;
-  // For sends and receives: after each region, and to each rank of another host. See courier.h.
+  // For sends and receives: after each region, and to ranks of other hosts. See courier.h.
   RegionLayout near_mail;
   RegionLayout far_mail;
   Capacity capacity;
+  Spreads spreads;
   bool self_region = false;
   uint64_t least_direct_bytes = 0;  // See DirectLimits.
   // Packet flags repeat after twice this many calls. A power of two, at least 4.
@@ -32,6 +38,9 @@ struct Geometry {
 
   // A rank's regions come to at most 30 MiB for every placement within the limits of plan.h.
   static Geometry Choose(const Placement& placement, const Tree& tree, const Budget& budget);
+
+  // kFailedPrecondition for the few very large and unequal jobs whose plans would not fit.
+  absl::Status CheckLimits() const;
 };
 
 }  // namespace rccl

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <functional>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -26,7 +27,8 @@ struct Job {
 
   static std::vector<std::string> Keys(std::vector<int> sizes, bool dealt) {
     std::vector<std::string> keys;
-    for (size_t host = 0; std::ranges::max(sizes) > 0; host = (host + 1) % sizes.size()) {
+    const size_t ranks = std::accumulate(sizes.begin(), sizes.end(), size_t{0});
+    for (size_t host = 0; keys.size() < ranks; host = (host + 1) % sizes.size()) {
       const int taken = dealt ? std::min(sizes[host], 1) : sizes[host];
       keys.insert(keys.end(), taken, absl::StrCat(host));
       sizes[host] -= taken;
@@ -48,7 +50,7 @@ std::vector<Job> AllJobs() {
                                      {15, 16},     {8, 8, 8},
                                      {7, 1, 5, 3}, {4, 4, 4, 4, 4},
                                      {9, 1, 7},    std::vector(9, 2),
-                                     {3, 8, 8},    std::vector(kMaxRemoteLinks + 1, 1)};
+                                     {3, 8, 8},    std::vector(17, 1)};
   for (const std::vector<int>& sizes : spread) {
     for (const bool dealt : {false, true}) jobs.emplace_back(sizes, dealt);
   }
@@ -104,7 +106,7 @@ TEST(GeometryTest, KeepsToWhatTheExecutorsAssume) {
     EXPECT_LE(layout.lanes, budget.on_gpu ? budget.max_lanes : 1);
     EXPECT_LE(geometry.capacity.max_lanes, layout.lanes);
     EXPECT_TRUE(layout.depth >= 2 && std::has_single_bit(layout.depth));
-    EXPECT_GE(geometry.capacity.slot_bytes, MinSlotBytes(job.tree));
+    EXPECT_GE(geometry.capacity.slot_bytes, geometry.spreads.least_slot_bytes);
     EXPECT_LE(geometry.capacity.slot_bytes, layout.slot_bytes);
     EXPECT_EQ((layout.header_bytes | layout.slot_bytes) % kChunkAlignment, 0);
     EXPECT_EQ((layout.slots_offset() | layout.size_bytes()) % RegionLayout::kLine, 0);
@@ -112,6 +114,21 @@ TEST(GeometryTest, KeepsToWhatTheExecutorsAssume) {
       EXPECT_EQ(layout.packet_bytes, 0);
     }
   });
+}
+
+TEST(GeometryTest, MemoryDoesNotGrowWithTheJob) {
+  for (const int ranks_on_host : {1, 2, 8, kMaxLocalRanks}) {
+    for (const int hosts : {2, 9, 100, 2000}) {
+      const Job job(std::vector(hosts, ranks_on_host));
+      for (const Budget& budget : BudgetsWith({1, 32})) {
+        SCOPED_TRACE(absl::StrCat(hosts, " hosts of ", ranks_on_host));
+        const Geometry geometry = Geometry::Choose(job.placement, job.tree, budget);
+        const size_t region_bytes = geometry.layout.size_bytes();
+        EXPECT_LE(ranks_on_host * (region_bytes + geometry.near_mail.size_bytes()), 30 * kMiB);
+        EXPECT_LE(region_bytes * 2 * geometry.spreads.remote_links, 33 * kMiB);
+      }
+    }
+  }
 }
 
 // A call whose larger buffer has about `buffer_bytes`. `arrays` holds an all-to-all-v's.

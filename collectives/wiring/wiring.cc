@@ -14,20 +14,23 @@ absl::StatusOr<std::unique_ptr<Wiring>> Wiring::Connect(Team& team, const Health
                                                         const WiringRequest& request,
                                                         const WaitLimit& limit) {
   auto wiring = std::make_unique<Wiring>(team.rank(), std::move(placement), request.budget);
+  wiring->shares_host_memory = std::ranges::count(request.kinds, MemoryKind::kHost) != 0;
   // Before the arena, which no rank gets without all others.
   std::shared_ptr<Lending> lending =
       Lending::Start(team, wiring->neighbours(), ledger.shared_from_this());
   const auto add_registry = [&](bool sharing) {
     wiring->registry =
         std::make_shared<Registry>(std::move(lending), ledger.shared_from_this(), sharing);
-    wiring->windows =
-        std::make_unique<Windows>(*wiring->registry, wiring->neighbours(), wiring->self());
+    wiring->windows = std::make_unique<Windows>(*wiring->registry, wiring->neighbours(),
+                                                wiring->self(), wiring->landing.get());
   };
   if (team.size() == 1) {
     wiring->ports = wiring->mail_ports = {Port{}};
     add_registry(/*sharing=*/false);
     return wiring;
   }
+  RETURN_IF_ERROR(wiring->geometry.CheckLimits());
+  const auto make_net = [&] { return MakeTcpNet(request.interfaces, request.sockets); };
   const RegionLayout& layout = wiring->geometry.layout;
   ASSIGN_OR_RETURN(wiring->arena,
                    Arena::Connect(team, ledger,
@@ -41,6 +44,14 @@ absl::StatusOr<std::unique_ptr<Wiring>> Wiring::Connect(Team& team, const Health
   const MemoryKind kind = wiring->arena.kind();
   Log(LogLevel::kInfo, absl::StrCat("rank ", team.rank(), " reaches the ranks of its host through ",
                                     Name(kind), " memory"));
+  const int remote = team.size() - static_cast<int>(wiring->neighbours().size());
+  if (remote > 0) {
+    ASSIGN_OR_RETURN(std::unique_ptr<Net> net, make_net());
+    wiring->landing = Landing::Start(
+        team, std::move(net), wiring->geometry.far_mail,
+        request.budget.on_gpu ? std::shared_ptr<Device>(ledger.shared_from_this(), &ledger.device())
+                              : nullptr);
+  }
   // GPUs that go through the host have not shown that they can map each other.
   add_registry(wiring->neighbours().size() > 1 &&
                (!request.budget.on_gpu || kind != MemoryKind::kHost));
@@ -50,25 +61,27 @@ absl::StatusOr<std::unique_ptr<Wiring>> Wiring::Connect(Team& team, const Health
     wiring->mail_ports.push_back({port.in + tail, port.out + tail});
   }
 
-  const int remote = team.size() - static_cast<int>(wiring->neighbours().size());
   if (remote == 0) return wiring;
-  const auto add_pump = [&](const RegionLayout& regions, uint32_t tag,
+  const auto add_pump = [&](const RegionLayout& regions, int count, uint32_t tag,
                             std::vector<Port>& ports) -> absl::Status {
-    ASSIGN_OR_RETURN(std::unique_ptr<Net> net, MakeTcpNet(request.interfaces, request.sockets));
+    ASSIGN_OR_RETURN(std::unique_ptr<Net> net, make_net());
     ASSIGN_OR_RETURN(
         std::unique_ptr<NetPump> pump,
         NetPump::Create(team, std::move(net), ledger,
                         {.layout = regions,
-                         .port_count = std::min(remote, kMaxRemoteLinks),
+                         .port_count = std::min(remote, count),
                          .first_tag = tag,
                          .departed = [&health](int rank) { return health.HasDeparted(rank); },
-                         .withdrawn = [&health](int rank) { return health.HasWithdrawn(rank); }}));
+                         .withdrawn = [&health](int rank) { return health.HasWithdrawn(rank); },
+                         .landing = wiring->landing.get()}));
     ports.insert(ports.end(), pump->ports().begin(), pump->ports().end());
     wiring->pumps.push_back(std::move(pump));
     return absl::OkStatus();
   };
-  RETURN_IF_ERROR(add_pump(layout, kNetHandleTag, wiring->ports));
-  RETURN_IF_ERROR(add_pump(wiring->geometry.far_mail, kMailHandleTag, wiring->mail_ports));
+  RETURN_IF_ERROR(
+      add_pump(layout, wiring->geometry.spreads.remote_links, kNetHandleTag, wiring->ports));
+  RETURN_IF_ERROR(
+      add_pump(wiring->geometry.far_mail, kMaxFarQueues, kMailHandleTag, wiring->mail_ports));
   return wiring;
 }
 

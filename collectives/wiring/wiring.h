@@ -32,7 +32,7 @@ struct WiringRequest {
 // What an executor runs on. Destroying it may wait for kernels, and needs no team.
 struct Wiring {
   // Collective. `team` and `health` must outlive the last poll of the pump, and the registry's
-  // Detach.
+  // Detach, and the landing's Stop.
   static absl::StatusOr<std::unique_ptr<Wiring>> Connect(Team& team, const Health& health,
                                                          Ledger& ledger, Placement placement,
                                                          const WiringRequest& request,
@@ -47,6 +47,8 @@ struct Wiring {
   std::span<const int> neighbours() const { return placement.neighbours(rank); }
   int self() const { return placement.local_index(rank); }
 
+  bool IsNeighbour(int peer) const { return placement.host_of(peer) == placement.host_of(rank); }
+
   MailLayouts mail_layouts() const {
     return {geometry.layout, geometry.near_mail, geometry.far_mail, registry->guard_table()};
   }
@@ -54,6 +56,7 @@ struct Wiring {
   // As ChooseDirect, for any communicator.
   bool OffersDirect(const Call& call, Direct& direct) const {
     return registry->any() && placement.host_count() == 1 &&
+           call.method.algorithm == Algorithm::kStandard &&
            ChooseDirect(call, rank, placement.rank_count(), *registry,
                         {geometry.layout.lanes, geometry.least_direct_bytes}, direct);
   }
@@ -61,15 +64,20 @@ struct Wiring {
   // Polls the pumps, if there are any.
   absl::StatusOr<NetPump::Activity> Pump() const;
 
+  NetPump& plan_pump() const { return *pumps[0]; }
+  NetPump& mail_pump() const { return *pumps[1]; }
+
   int rank;
   Placement placement;
   Tree tree;
   Geometry geometry;
-  Arena arena;  // Empty if the communicator has one rank.
-  // If it has several hosts: one for plans, and one for sends and receives.
+  bool shares_host_memory = false;  // Whether all ranks allow that.
+  Arena arena;                      // Empty if the communicator has one rank.
+  // If it has several hosts. One pump is for plans, and one for everything else.
+  std::shared_ptr<Landing> landing;
   std::vector<std::unique_ptr<NetPump>> pumps;
   std::vector<Port> ports;       // One for each link that a plan may have.
-  std::vector<Port> mail_ports;  // One for each rank: the neighbours, then the others, in order.
+  std::vector<Port> mail_ports;  // One for each neighbour, and for each far queue of a bundle.
   std::shared_ptr<Registry> registry;
   std::unique_ptr<Windows> windows;
 };

@@ -98,6 +98,33 @@ test_a_secret_is_named_but_not_shown() {
   done
 }
 
+test_a_plan_gives_the_choice_and_a_ranks_moves() {
+  describe a
+  local plan=("$info" plan --topology "$file" --hosts 2 --ranks 4 --bytes 64KiB --rank 1)
+  NCCL_ALGO=allreduce:ring "${plan[@]}" --type=INT32 | expect_lines \
+    "ncclAllReduce 16384 int32 sum 4 2 gpu" \
+    "1 fold 4096 rank 0, input+12288 rank 2" \
+    "all times are modelled, not measured"
+  NCCL_ALGO=allreduce:ring "${plan[@]}" | expect_lines \
+    "ring - no it would change the bits; RCCL_REDUCTION_ORDER=any allows that"
+}
+
+test_the_largest_job_has_a_plan() {
+  $info plan --hosts 16384 --collective all-gather --bytes 1G --rank 131071 --format json |
+    expect_lines '{"collective": "ncclAllGather", "count": 2048, "type": "float32", "op": null, '\
+'"ranks": 131072, "hosts": 16384, "device": "cpu"}],'
+}
+
+test_a_plan_past_the_limits_is_refused() {
+  expect_refusal '--ranks takes a number from 2 to 128, not "129"' plan --hosts 2 --ranks 129
+  expect_refusal '--hosts takes a number from 1 to 131072, not "131073"' plan --hosts 131073
+  expect_refusal '--hosts takes a list of 1 to 64 ranks a host, 131072 at most in all, not "8,0"' \
+    plan --hosts 8,0
+  expect_refusal '--root takes a number from 0 to 10, not "11"' plan --hosts 8,3 --root 11
+  expect_refusal '--bytes takes a size from 1 to 256T, such as 64M, not "257T"' plan --bytes 257T
+  expect_refusal '--op takes sum, prod, max, min, avg, premulsum, not "xor"' plan --op xor
+}
+
 test_mistakes_are_refused_with_their_cause() {
   local help="see rccl-info --help"
   expect_refusal "there is no command nics; $help" nics

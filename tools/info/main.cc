@@ -1,4 +1,4 @@
-// rccl-info: see docs/topology.md.
+// rccl-info: see docs/topology.md and docs/schedules.md.
 #include <unistd.h>
 
 #include <algorithm>
@@ -17,6 +17,7 @@
 #include "base/settings.h"
 #include "base/status.h"
 #include "tools/info/picture.h"
+#include "tools/info/plan_report.h"
 #include "tools/info/table.h"
 #include "tools/info/topology_report.h"
 #include "topology/discovery.h"
@@ -32,6 +33,16 @@ Shows what the library would do, and why.
     --topology FILE              of the machine that this file describes, not of this one
     --format text|json|dot|xml   dot is for Graphviz; xml is for NCCL_TOPO_FILE
   settings   every setting with its value
+    --format text|json
+  plan       the schedule of a collective, and its modelled time
+    --hosts N                    or each host's ranks, such as 8,8,3 (default 1)
+    --ranks N                    in all, up to 131072 (default 8 a host)
+    --collective NAME            such as all_gather (default all_reduce)
+    --bytes SIZE                 of a rank's larger buffer (default 64M)
+    --type NAME  --op NAME       (default float32, sum)
+    --root N  --rank N           the root, and whose moves are shown (default 0)
+    --device gpu|cpu             (default gpu, if the hosts have any)
+    --topology FILE              what the hosts are like, if not like this one
     --format text|json
 )";
 
@@ -71,10 +82,19 @@ absl::StatusOr<Findings> MachineOfFile(const std::string& path) {
   return Findings::Of(std::move(machine), std::move(notes), std::nullopt);
 }
 
+absl::StatusOr<Findings> FindingsFor(const Flags& flags) {
+  return flags.contains("--topology") ? MachineOfFile(flags.at("--topology")) : ThisMachine();
+}
+
+absl::StatusOr<std::string> ShowPlan(const Flags& flags) {
+  ASSIGN_OR_RETURN(const Settings settings, ReadSettings());
+  ASSIGN_OR_RETURN(const Findings findings, FindingsFor(flags));
+  ASSIGN_OR_RETURN(const std::vector<Table> tables, PlanTables(flags, findings.machine, settings));
+  return flags.at("--format") == "json" ? AsJson(tables) : AsText(tables);
+}
+
 absl::StatusOr<std::string> ShowTopology(const Flags& flags) {
-  ASSIGN_OR_RETURN(Findings findings, flags.contains("--topology")
-                                          ? MachineOfFile(flags.at("--topology"))
-                                          : ThisMachine());
+  ASSIGN_OR_RETURN(Findings findings, FindingsFor(flags));
   const std::string& format = flags.at("--format");
   if (format == "xml") return ToXml(findings.machine);
   if (format == "dot") return AsGraphviz(findings);
@@ -143,6 +163,11 @@ absl::StatusOr<std::string> Run(std::span<const std::string> words) {
   const Command commands[] = {
       {"topology", {"text", "json", "dot", "xml"}, {"--topology"}, ShowTopology},
       {"settings", {"text", "json"}, {}, ShowSettings},
+      {"plan",
+       {"text", "json"},
+       {"--hosts", "--ranks", "--collective", "--bytes", "--type", "--op", "--root", "--rank",
+        "--device", "--topology"},
+       ShowPlan},
   };
   for (const std::string& word : words) {
     if (word == "--help" || word == "-h") return kUsage;

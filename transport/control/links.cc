@@ -175,7 +175,8 @@ void Links::Write(LinkId id, Link& link) {
 
 void Links::Close(LinkId id, const Link& link, absl::Status cause) {
   const bool unanswered = link.dialer && absl::IsUnavailable(cause);
-  events_.push_back({LinkEvent::kClosed, id, link.lane, link.peer, {}, std::move(cause), unanswered});
+  events_.push_back(
+      {LinkEvent::kClosed, id, link.lane, link.peer, {}, std::move(cause), unanswered});
   timers_.erase(id);
   links_.erase(id);
 }

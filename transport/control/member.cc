@@ -45,8 +45,7 @@ absl::StatusOr<std::optional<Frame>> Member::Take(int from, uint64_t tag, Heed h
 }
 
 void Member::Listen(uint64_t tag, std::function<void(Frame)> listener) {
-  listened_tag_ = tag;
-  listener_ = std::move(listener);
+  listeners_[tag] = std::move(listener);
 }
 
 bool Member::Flushed() const {
@@ -76,7 +75,7 @@ void Member::Announce(const absl::Status& cause) {
 void Member::Leave() {
   leaving_ = true;
   letters_.clear();
-  listener_ = nullptr;
+  listeners_.clear();
 }
 
 SharedBytes Member::LastWords() const {
@@ -93,7 +92,9 @@ void Member::OnFrame(PlaneId sender, Frame frame) {
   if (PlaneOf(from) != sender) return;
   switch (frame.header.type) {
     case FrameType::kLetter:
-      if (listener_ && frame.header.tag == listened_tag_) return listener_(std::move(frame));
+      if (const auto listener = listeners_.find(frame.header.tag); listener != listeners_.end()) {
+        return listener->second(std::move(frame));
+      }
       if (!leaving_) letters_.emplace(std::pair(from, frame.header.tag), std::move(frame));
       changed_.notify_all();
       break;

@@ -85,9 +85,8 @@ class Member {
   Router* router_;
   std::condition_variable changed_;
 
-  std::multimap<std::pair<int, uint64_t>, Frame> letters_;  // By sender and tag, then in order.
-  uint64_t listened_tag_ = 0;
-  std::function<void(Frame)> listener_;
+  std::multimap<std::pair<int, uint64_t>, Frame> letters_;    // By sender and tag, then in order.
+  std::map<uint64_t, std::function<void(Frame)>> listeners_;  // By tag.
   std::map<PlaneId, bool> addressed_;  // The planes sent to, and whether letters were among it.
 
   std::set<int> neighbours_;  // Those that get its news and its goodbye.

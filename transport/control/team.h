@@ -69,8 +69,7 @@ class Team {
   // announced failure ends the wait with that cause.
   virtual absl::StatusOr<Letter> Receive(int rank, uint32_t tag, const WaitLimit& limit) = 0;
   // From now on the letters with `tag` go to `listener` as they arrive, rather than to Receive. A
-  // descriptor that could not be taken is missing. It must not block, nor call the team. One at a
-  // time.
+  // descriptor that could not be taken is missing. It must not block, nor call the team.
   using Listener = std::function<void(int rank, Letter letter)>;
   virtual void Listen(uint32_t tag, Listener listener) = 0;
   // Collective, in O(log size) rounds. Returns every rank's bytes, by rank. Fails as Receive does,

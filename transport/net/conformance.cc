@@ -115,15 +115,44 @@ TEST_P(NetConformance, MessagesOfAnySizeArriveWholeAndInOrder) {
   }
 }
 
+TEST_P(NetConformance, EachEndMayHaveItsOwnPieces) {
+  std::mt19937 random(2);
+  // Backwards, so that a list that is taken for one piece shows.
+  const auto cut = [&](Bytes& bytes, size_t most) {
+    std::vector<std::span<std::byte>> pieces;
+    for (std::span rest(bytes); !rest.empty();
+         rest = rest.first(rest.size() - pieces.back().size())) {
+      pieces.push_back(rest.last(std::min(rest.size(), random() % most)));
+    }
+    return pieces;
+  };
+  const auto join = [](NetPieces pieces) {
+    Bytes bytes;
+    for (const std::span<std::byte> piece : pieces)
+      bytes.insert(bytes.end(), piece.begin(), piece.end());
+    return bytes;
+  };
+  for (const size_t most : {300, 70'000}) {
+    Bytes message = Pattern(200'000, 1);
+    Bytes buffer(message.size());
+    const auto from = cut(message, most);
+    const auto to = cut(buffer, most);
+    ASSERT_OK(sender_->Post(from));
+    ASSERT_OK(receiver_->Post(to));
+    EXPECT_EQ(AwaitMessage(*receiver_, sender_.get()), absl::StatusOr<size_t>(message.size()));
+    EXPECT_TRUE(join(to) == join(from));
+  }
+}
+
 TEST_P(NetConformance, EmptyMessagesFillTheQueuesAndKeepTheirPlaces) {
   EXPECT_EQ(sender_->Test(), absl::StatusOr<bool>(false));
   for (int i = 0; i <= kMaxNetRequests; ++i) {
-    EXPECT_EQ(receiver_->Post({}), absl::StatusOr<bool>(i < kMaxNetRequests));
+    EXPECT_EQ(receiver_->Post(NetPieces()), absl::StatusOr<bool>(i < kMaxNetRequests));
   }
   ASSERT_OK_AND_ASSIGN(const std::optional<size_t> early, receiver_->Test());
   EXPECT_FALSE(early.has_value());
   for (int i = 0; i <= kMaxNetRequests; ++i) {
-    EXPECT_EQ(sender_->Post({}), absl::StatusOr<bool>(i < kMaxNetRequests));
+    EXPECT_EQ(sender_->Post(NetPieces()), absl::StatusOr<bool>(i < kMaxNetRequests));
   }
   for (int i = 0; i < kMaxNetRequests; ++i) {
     EXPECT_EQ(AwaitMessage(*receiver_, sender_.get()), absl::StatusOr<size_t>(0));

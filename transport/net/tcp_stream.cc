@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
@@ -21,17 +22,52 @@ size_t StripeCount(size_t size_bytes, size_t sockets) {
   return std::clamp<size_t>(size_bytes / kLeastStripeBytes, 1, sockets);
 }
 
-template <typename Byte>
-std::span<Byte> Stripe(std::span<Byte> message, size_t index, size_t count) {
-  const size_t each = message.size() / count;
-  return index + 1 == count ? message.subspan(index * each) : message.subspan(index * each, each);
+// The bytes of a message from `begin` to `end`.
+struct Range {
+  size_t begin;
+  size_t end;
+
+  size_t size() const { return end - begin; }
+};
+
+Range Stripe(size_t size_bytes, size_t index, size_t count) {
+  const size_t each = size_bytes / count;
+  return {index * each, index + 1 == count ? size_bytes : (index + 1) * each};
 }
 
-// What is left of `size_bytes` at `data` after the first `skip_bytes`.
-iovec Rest(const void* data, size_t size_bytes, size_t skip_bytes) {
-  const size_t skipped = std::min(skip_bytes, size_bytes);
-  return {static_cast<char*>(const_cast<void*>(data)) + skipped, size_bytes - skipped};
-}
+// A copy of a list of pieces, whose room is used again.
+struct Pieces {
+  void Assign(NetPieces pieces) {
+    list.assign(pieces.begin(), pieces.end());
+    size_bytes = 0;
+    for (const std::span<std::byte> piece : list) size_bytes += piece.size();
+  }
+
+  std::vector<std::span<std::byte>> list;
+  size_t size_bytes = 0;
+};
+
+// What one system call moves. Once it is full it takes no more.
+class Batch {
+ public:
+  void Add(void* data, size_t size_bytes) {
+    if (size_bytes != 0 && count_ < vectors_.size()) vectors_[count_++] = {data, size_bytes};
+  }
+  void Add(const Pieces& pieces, Range range) {
+    size_t at = 0;
+    for (const std::span<std::byte> piece : pieces.list) {
+      const size_t from = std::max(at, range.begin);
+      const size_t to = std::min(at + piece.size(), range.end);
+      if (from < to) Add(piece.data() + (from - at), to - from);
+      at += piece.size();
+    }
+  }
+  std::span<const iovec> vectors() const { return {vectors_.data(), count_}; }
+
+ private:
+  std::array<iovec, 128> vectors_;
+  size_t count_ = 0;
+};
 
 // The stripes that one socket has yet to send: at most kMaxNetRequests.
 class Outflow {
@@ -39,9 +75,9 @@ class Outflow {
   Outflow(Socket socket, size_t header_bytes)
       : socket_(std::move(socket)), header_bytes_(header_bytes) {}
 
-  void Post(uint64_t header, std::span<const std::byte> stripe) {
+  void Post(const Pieces& message, Range stripe) {
     posted_bytes_ += header_bytes_ + stripe.size();
-    At(posted_) = {header, stripe, posted_bytes_};
+    At(posted_) = {message.size_bytes, &message, stripe, posted_bytes_};
     // Behind an unfinished stripe the socket is full, and Advance will write both.
     if (written_ == posted_++ && failure_.ok()) failure_ = Write();
   }
@@ -62,23 +98,24 @@ class Outflow {
  private:
   struct Request {
     uint64_t header;
-    std::span<const std::byte> stripe;
+    const Pieces* message;
+    Range stripe;
     uint64_t end;  // In the stream.
   };
 
   Request& At(uint64_t index) { return requests_[index % kMaxNetRequests]; }
 
   absl::Status Write() {
-    std::array<iovec, size_t{2} * kMaxNetRequests> pieces;
-    size_t count = 0;
+    Batch batch;
     for (uint64_t index = written_; index != posted_; ++index) {
-      const Request& request = At(index);
+      Request& request = At(index);
       const uint64_t body = request.end - request.stripe.size();
       const auto taken_from = [&](uint64_t start) { return std::max(taken_bytes_, start) - start; };
-      pieces[count++] = Rest(&request.header, header_bytes_, taken_from(body - header_bytes_));
-      pieces[count++] = Rest(request.stripe.data(), request.stripe.size(), taken_from(body));
+      const size_t of_header = std::min(taken_from(body - header_bytes_), header_bytes_);
+      batch.Add(reinterpret_cast<char*>(&request.header) + of_header, header_bytes_ - of_header);
+      batch.Add(*request.message, {request.stripe.begin + taken_from(body), request.stripe.end});
     }
-    ASSIGN_OR_RETURN(const size_t sent, socket_.Send(std::span(pieces.data(), count)));
+    ASSIGN_OR_RETURN(const size_t sent, socket_.Send(batch.vectors()));
     taken_bytes_ += sent;
     while (written_ != posted_ && At(written_).end <= taken_bytes_) ++written_;
     return absl::OkStatus();
@@ -113,19 +150,22 @@ class TcpSender final : public NetSender {
     }
   }
 
-  absl::StatusOr<bool> Post(std::span<const std::byte> message) override {
+  absl::StatusOr<bool> Post(NetPieces pieces) override {
     RETURN_IF_ERROR(Failure());
     if (posted_ - retired_ == kMaxNetRequests) return false;
-    const size_t count = StripeCount(message.size(), flows_.size());
-    stripe_counts_[posted_++ % kMaxNetRequests] = count;
-    for (size_t i = 0; i < count; ++i) flows_[i].Post(message.size(), Stripe(message, i, count));
+    Pieces& message = messages_[posted_++ % kMaxNetRequests];
+    message.Assign(pieces);
+    const size_t count = StripeCount(message.size_bytes, flows_.size());
+    for (size_t i = 0; i < count; ++i)
+      flows_[i].Post(message, Stripe(message.size_bytes, i, count));
     return true;
   }
 
   absl::StatusOr<bool> Test() override {
     for (Outflow& flow : flows_) flow.Advance();
     if (retired_ != posted_) {
-      const auto used = std::span(flows_).first(stripe_counts_[retired_ % kMaxNetRequests]);
+      const auto used = std::span(flows_).first(
+          StripeCount(messages_[retired_ % kMaxNetRequests].size_bytes, flows_.size()));
       if (std::ranges::all_of(used, &Outflow::OldestHasLeft)) {
         for (Outflow& flow : used) flow.Retire();
         ++retired_;
@@ -143,7 +183,7 @@ class TcpSender final : public NetSender {
   }
 
   std::vector<Outflow> flows_;
-  std::array<size_t, kMaxNetRequests> stripe_counts_{};
+  std::array<Pieces, kMaxNetRequests> messages_;
   // Counts of messages.
   uint64_t retired_ = 0;
   uint64_t posted_ = 0;
@@ -154,10 +194,10 @@ class TcpReceiver final : public NetReceiver {
   explicit TcpReceiver(std::vector<Socket> sockets)
       : sockets_(std::move(sockets)), filled_bytes_(sockets_.size()) {}
 
-  absl::StatusOr<bool> Post(std::span<std::byte> buffer) override {
+  absl::StatusOr<bool> Post(NetPieces buffer) override {
     RETURN_IF_ERROR(failure_);
     if (posted_ - retired_ == kMaxNetRequests) return false;
-    At(posted_++) = buffer;
+    At(posted_++).Assign(buffer);
     return true;
   }
 
@@ -171,42 +211,45 @@ class TcpReceiver final : public NetReceiver {
     if (!*whole) return std::nullopt;
     in_body_ = false;
     std::ranges::fill(filled_bytes_, 0);
-    return At(retired_++).size();
+    return At(retired_++).size_bytes;
   }
 
  private:
-  std::span<std::byte>& At(uint64_t index) { return buffers_[index % kMaxNetRequests]; }
+  Pieces& At(uint64_t index) { return buffers_[index % kMaxNetRequests]; }
 
   // Cuts `buffer` to its message. True once that is whole.
-  absl::StatusOr<bool> Fill(std::span<std::byte>& buffer) {
+  absl::StatusOr<bool> Fill(Pieces& buffer) {
     if (!in_body_) {
-      if (header_bytes_ < kHeaderBytes) RETURN_IF_ERROR(Read(0, {}));
+      if (header_bytes_ < kHeaderBytes) RETURN_IF_ERROR(Read(0, buffer, {}));
       if (header_bytes_ < kHeaderBytes) return false;
-      if (header_ > buffer.size()) {
-        return absl::FailedPreconditionError(
-            absl::StrCat("a message of ", header_, " bytes came for a buffer of ", buffer.size()));
+      if (header_ > buffer.size_bytes) {
+        return absl::FailedPreconditionError(absl::StrCat(
+            "a message of ", header_, " bytes came for a buffer of ", buffer.size_bytes));
       }
-      buffer = buffer.first(header_);
+      buffer.size_bytes = header_;
       header_bytes_ = 0;
       in_body_ = true;
     }
-    const size_t count = StripeCount(buffer.size(), sockets_.size());
+    const size_t count = StripeCount(buffer.size_bytes, sockets_.size());
     bool whole = true;
     for (size_t i = 0; i < count; ++i) {
-      const std::span<std::byte> stripe = Stripe(buffer, i, count);
+      const Range stripe = Stripe(buffer.size_bytes, i, count);
       if (filled_bytes_[i] < stripe.size()) {
-        RETURN_IF_ERROR(Read(i, stripe.subspan(filled_bytes_[i])));
+        RETURN_IF_ERROR(Read(i, buffer, {stripe.begin + filled_bytes_[i], stripe.end}));
       }
       whole = whole && filled_bytes_[i] == stripe.size();
     }
     return whole;
   }
 
-  absl::Status Read(size_t socket, std::span<std::byte> wanted) {
+  absl::Status Read(size_t socket, const Pieces& buffer, Range wanted) {
+    Batch batch;
+    batch.Add(buffer, wanted);
     // The next header comes with the end of this stripe, which saves a call for each message.
-    const iovec pieces[] = {{wanted.data(), wanted.size()},
-                            Rest(&header_, socket == 0 ? kHeaderBytes : 0, header_bytes_)};
-    ASSIGN_OR_RETURN(const size_t got, sockets_[socket].Receive(pieces));
+    if (socket == 0) {
+      batch.Add(reinterpret_cast<char*>(&header_) + header_bytes_, kHeaderBytes - header_bytes_);
+    }
+    ASSIGN_OR_RETURN(const size_t got, sockets_[socket].Receive(batch.vectors()));
     filled_bytes_[socket] += std::min(got, wanted.size());
     header_bytes_ += got - std::min(got, wanted.size());
     return absl::OkStatus();
@@ -215,7 +258,7 @@ class TcpReceiver final : public NetReceiver {
   std::vector<Socket> sockets_;
   std::vector<size_t> filled_bytes_;  // Of each of the oldest message's stripes.
   absl::Status failure_;
-  std::array<std::span<std::byte>, kMaxNetRequests> buffers_;
+  std::array<Pieces, kMaxNetRequests> buffers_;
   // Counts of messages.
   uint64_t retired_ = 0;
   uint64_t posted_ = 0;

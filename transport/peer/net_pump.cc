@@ -14,12 +14,11 @@ namespace {
 // News of a departure or a withdrawal may overtake the rank's last connection and data.
 constexpr absl::Duration kDepartureGrace = absl::Milliseconds(300);
 
-// A message on the wire is its slot without the sequence number, which each side keeps for itself.
-std::span<std::byte> Wire(const RegionLayout& layout, SlotHeader* header, uint64_t data_bytes) {
-  constexpr size_t kSkipped = sizeof header->sequence;
-  return {reinterpret_cast<std::byte*>(header) + kSkipped,
-          layout.header_bytes - kSkipped + data_bytes};
+std::span<std::byte> OnTheWire(const RegionLayout& layout, SlotHeader* header) {
+  return {reinterpret_cast<std::byte*>(header->signature), layout.wire_header_bytes()};
 }
+
+int RankOf(int address) { return address & ~NetAddress::kOneSided; }
 
 }  // namespace
 
@@ -38,51 +37,75 @@ absl::StatusOr<std::unique_ptr<NetPump>> NetPump::Create(Team& team, std::unique
     };
     pump->ports_.push_back(at(pump->memory_.data()));
     for (uint32_t lane = 0; lane < layout.lanes; ++lane) {
-      pump->channels_.push_back({.port = at(pump->memory_.host_data()), .lane = lane});
+      pump->channels_.push_back({.port = at(pump->memory_.host_data()),
+                                 .lane = lane,
+                                 .send_detours = std::vector<Detours>(layout.depth)});
     }
   }
   return pump;
 }
 
+void NetPump::Detours::Add(uint64_t of_message, const Detour& detour) {
+  if (std::exchange(message, of_message) != of_message) list.clear();
+  if (list.empty() || list.back().offset < detour.offset) list.push_back(detour);
+}
+
 absl::StatusOr<NetPump::Activity> NetPump::Poll() {
   Activity most = Activity::kIdle;
-  for (Channel& channel : channels_) {
-    const absl::StatusOr<Activity> activity = PollChannel(channel);
-    if (activity.ok()) {
-      most = std::max(most, *activity);
-    } else if (options_.withdrawn(channel.peer)) {
-      return absl::CancelledError(team_.Describe(channel.peer));
-    } else {
-      return WithContext(activity.status(),
-                         absl::StrCat("the connection of rank ", team_.rank(), " with ",
-                                      team_.Describe(channel.peer), " failed"));
+  // All sends first: a receive may keep the thread busy, and peers wait for these.
+  for (const bool sends : {true, false}) {
+    for (Channel& channel : channels_) {
+      const absl::StatusOr<Activity> polled = sends ? PollSends(channel) : PollReceives(channel);
+      if (polled.ok() && *polled == Activity::kIdle) continue;
+      ASSIGN_OR_RETURN(const Activity activity,
+                       Judge(polled, sends ? channel.send_peer : channel.receive_peer,
+                             channel.give_up[sends ? 0 : 1]));
+      most = std::max(most, activity);
     }
   }
   return most;
 }
 
-absl::StatusOr<NetPump::Activity> NetPump::PollChannel(Channel& channel) {
-  ASSIGN_OR_RETURN(const Activity sends, PollSends(channel));
-  ASSIGN_OR_RETURN(const Activity receives, PollReceives(channel));
-  const Activity most = std::max(sends, receives);
-  if (most != Activity::kWaiting || !options_.withdrawn(channel.peer)) {
-    channel.give_up = absl::InfiniteFuture();
-    return most;
+absl::StatusOr<NetPump::Activity> NetPump::Judge(const absl::StatusOr<Activity>& activity,
+                                                 int address, absl::Time& give_up) const {
+  const int peer = RankOf(address);
+  if (activity.ok() && (*activity != Activity::kWaiting || !options_.withdrawn(peer))) {
+    give_up = absl::InfiniteFuture();
+    return activity;
   }
-  channel.give_up = std::min(channel.give_up, absl::Now() + kDepartureGrace);
-  if (absl::Now() >= channel.give_up) return absl::CancelledError();
-  return most;
+  if (!options_.withdrawn(peer)) {
+    return WithContext(activity.status(), absl::StrCat("the connection of rank ", team_.rank(),
+                                                       " with ", team_.Describe(peer), " failed"));
+  }
+  give_up = std::min(give_up, absl::Now() + kDepartureGrace);
+  if (activity.ok() && absl::Now() < give_up) return activity;
+  return absl::CancelledError(team_.Describe(peer));
+}
+
+void NetPump::Gather(SlotHeader* header, uint32_t begin, uint32_t end,
+                     std::span<const Detour> detours) {
+  std::byte* const data = reinterpret_cast<std::byte*>(header) + layout_.header_bytes;
+  pieces_.assign({OnTheWire(layout_, header)});
+  for (const Detour& detour : detours) {
+    if (begin < detour.offset) pieces_.emplace_back(data + begin, data + detour.offset);
+    pieces_.push_back(detour.memory);
+    begin = detour.offset + detour.memory.size();
+  }
+  if (begin < end) pieces_.emplace_back(data + begin, data + end);
 }
 
 absl::StatusOr<NetPump::Activity> NetPump::PollSends(Channel& channel) {
   Activity activity = Activity::kIdle;
-  SlotHeader* header = layout_.Header(channel.port.out, channel.lane, channel.sends_posted);
-  if (Acquire(&header->sequence) == channel.sends_posted + 1) {
-    channel.peer = NetAddress::Peer(header->extra);
-    ASSIGN_OR_RETURN(channel.sender, SenderTo(channel.peer, channel.lane));
+  const uint64_t message = channel.sends_posted;
+  SlotHeader* header = layout_.Header(channel.port.out, channel.lane, message);
+  if (Acquire(&header->sequence) == message + 1) {
+    channel.send_peer = NetAddress::Peer(header->extra);
+    ASSIGN_OR_RETURN(channel.sender, SenderTo(channel.send_peer, channel.lane));
     if (channel.sender == nullptr) return Activity::kWaiting;
-    ASSIGN_OR_RETURN(const bool posted, channel.sender->Post(Wire(
-                                            layout_, header, NetAddress::Number(header->extra))));
+    const uint32_t begin = NetAddress::Offset(header->extra);
+    Gather(header, begin, begin + NetAddress::Number(header->extra),
+           channel.send_detours[message % layout_.depth].Of(message));
+    ASSIGN_OR_RETURN(const bool posted, channel.sender->Post(pieces_));
     if (posted) {
       ++channel.sends_posted;
       activity = Activity::kProgressed;
@@ -104,16 +127,28 @@ absl::StatusOr<NetPump::Activity> NetPump::PollReceives(Channel& channel) {
     if (NetAddress::Number(wanted) == NetAddress::Number(channel.receives_done)) {
       return Activity::kIdle;
     }
-    channel.peer = NetAddress::Peer(wanted);
-    ASSIGN_OR_RETURN(NetReceiver* const receiver, ReceiverFrom(channel.peer, channel.lane));
+    channel.receive_peer = NetAddress::Peer(wanted);
+    if (const int peer = RankOf(channel.receive_peer); peer != channel.receive_peer) {
+      ASSIGN_OR_RETURN(const bool come,
+                       options_.landing->TakeSignal(peer, options_.departed(peer)));
+      if (!come) return Activity::kWaiting;
+      header->signature[0] = 0;
+      Release(&header->sequence, ++channel.receives_done);
+      return Activity::kProgressed;
+    }
+    ASSIGN_OR_RETURN(NetReceiver* const receiver, ReceiverFrom(channel.receive_peer, channel.lane));
     if (receiver == nullptr) return Activity::kWaiting;
-    ASSIGN_OR_RETURN(const bool posted, receiver->Post(Wire(layout_, header, layout_.slot_bytes)));
+    const uint32_t begin = NetAddress::Offset(wanted);
+    Gather(header, begin, layout_.slot_bytes, channel.receive_detours.Of(channel.receives_done));
+    // Room for a whole slot, so that a peer in another call is found out by its signature.
+    pieces_.emplace_back(layout_.Data(channel.port.in, channel.lane, channel.receives_done), begin);
+    ASSIGN_OR_RETURN(const bool posted, receiver->Post(pieces_));
     if (!posted) return Activity::kWaiting;
     channel.receiver = receiver;
   }
   ASSIGN_OR_RETURN(const std::optional<size_t> size_bytes, channel.receiver->Test());
   if (!size_bytes) return Activity::kWaiting;
-  if (*size_bytes != Wire(layout_, header, NetAddress::Number(header->extra)).size()) {
+  if (*size_bytes != OnTheWire(layout_, header).size() + NetAddress::Number(header->extra)) {
     return absl::UnavailableError("a message is not as long as its header says");
   }
   channel.receiver = nullptr;
@@ -125,12 +160,17 @@ absl::StatusOr<NetSender*> NetPump::SenderTo(int peer, uint32_t lane) {
   Connections& connections = connections_[{peer, lane}];
   if (connections.sender != nullptr) return connections.sender.get();
   if (connections.connector == nullptr) {
+    const bool one_sided = RankOf(peer) != peer;
+    if (one_sided && !std::exchange(connections.requested, true)) {
+      RETURN_IF_ERROR(team_.Send(RankOf(peer), kPutRequestTag, {}));
+    }
     const absl::StatusOr<Letter> letter =
-        team_.Receive(peer, options_.first_tag + lane, {.deadline = absl::InfinitePast()});
+        team_.Receive(RankOf(peer), one_sided ? kPutHandleTag : options_.first_tag + lane,
+                      {.deadline = absl::InfinitePast()});
     if (absl::IsDeadlineExceeded(letter.status())) return nullptr;
     RETURN_IF_ERROR(letter.status());
     NetHandle handle;
-    if (letter->bytes.size() != handle.size()) return absl::UnavailableError("malformed address");
+    if (letter->bytes.size() != handle.size()) return absl::UnavailableError("it could not listen");
     std::memcpy(handle.data(), letter->bytes.data(), handle.size());
     ASSIGN_OR_RETURN(connections.connector, net_->Connect(handle));
   }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -13,6 +14,7 @@
 #include "memmgr/ledger.h"
 #include "transport/control/team.h"
 #include "transport/net/net.h"
+#include "transport/peer/landing.h"
 #include "transport/peer/region.h"
 #include "transport/tags.h"
 
@@ -22,6 +24,9 @@ namespace rccl {
 // plans. An executor addresses each message in its header, and asks for each message that it wants
 // through RegionLayout::Expectation, so a port serves any rank and memory does not grow with the
 // job. A port's lane may turn to another rank once its sends have been credited.
+//
+// With NetAddress::kOneSided, sends go to the peer's Landing, and a receive is empty and takes one
+// signal from this rank's.
 //
 // Connections are made on first use. Not thread-safe; nothing blocks.
 class NetPump {
@@ -33,6 +38,7 @@ class NetPump {
     uint32_t first_tag = kNetHandleTag;  // Of its letters: a team's pumps need different ones.
     RankTest departed;
     RankTest withdrawn;
+    Landing* landing = nullptr;  // Borrowed, for one-sided receives.
   };
 
   // `team` must outlive the last Poll.
@@ -41,6 +47,21 @@ class NetPump {
 
   // Addresses are the device's.
   const std::vector<Port>& ports() const { return ports_; }
+
+  // A part of a message that is not at `offset` in its slot but in `memory`, which stays until the
+  // message is credited or has arrived.
+  struct Detour {
+    uint32_t offset;
+    std::span<std::byte> memory;
+  };
+  // For lane 0, by the thread that polls, before it next does. A message's detours come in the
+  // order of their offsets; a repeat is ignored.
+  void DivertSend(int port, uint64_t message, const Detour& detour) {
+    ChannelOf(port).send_detours[message % layout_.depth].Add(message, detour);
+  }
+  void DivertReceive(int port, uint64_t message, const Detour& detour) {
+    ChannelOf(port).receive_detours.Add(message, detour);
+  }
 
   enum class Activity : uint8_t { kIdle, kWaiting, kProgressed };
   // After an error the pump is of no more use. If the peer has withdrawn, it is kCancelled
@@ -54,11 +75,22 @@ class NetPump {
 
  private:
   struct Connections {
+    bool requested = false;  // Of a Landing.
     std::unique_ptr<NetConnector> connector;
     std::unique_ptr<NetSender> sender;
     std::unique_ptr<NetListener> listener;
     std::unique_ptr<NetReceiver> receiver;
     absl::Time give_up = absl::InfiniteFuture();  // On a departed rank's first connection.
+  };
+
+  struct Detours {
+    void Add(uint64_t of_message, const Detour& detour);
+    std::span<const Detour> Of(uint64_t wanted) const {
+      return {list.data(), wanted == message ? list.size() : 0};
+    }
+
+    uint64_t message = 0;
+    std::vector<Detour> list;
   };
 
   // One lane of one port.
@@ -68,16 +100,24 @@ class NetPump {
     uint64_t sends_posted = 0;
     uint64_t sends_done = 0;
     uint64_t receives_done = 0;
-    int peer = -1;
+    int send_peer = -1;  // As in a NetAddress.
+    int receive_peer = -1;
     NetSender* sender = nullptr;
-    NetReceiver* receiver = nullptr;              // Not null while a receive is posted.
-    absl::Time give_up = absl::InfiniteFuture();  // On a rank that has withdrawn.
+    NetReceiver* receiver = nullptr;  // Not null while a receive is posted.
+    absl::Time give_up[2] = {absl::InfiniteFuture(), absl::InfiniteFuture()};  // On those.
+    std::vector<Detours> send_detours = {};                                    // By slot.
+    Detours receive_detours = {};
   };
 
   NetPump(Team& team, std::unique_ptr<Net> net, Options options)
       : team_(team), net_(std::move(net)), options_(std::move(options)) {}
 
-  absl::StatusOr<Activity> PollChannel(Channel& channel);
+  Channel& ChannelOf(int port) { return channels_[size_t{layout_.lanes} * port]; }
+  // Names the peer in an error, and gives up on one that has withdrawn.
+  absl::StatusOr<Activity> Judge(const absl::StatusOr<Activity>& activity, int address,
+                                 absl::Time& give_up) const;
+  // Sets `pieces_` to a header and the bytes of its slot from `begin` to `end`.
+  void Gather(SlotHeader* header, uint32_t begin, uint32_t end, std::span<const Detour> detours);
   absl::StatusOr<Activity> PollSends(Channel& channel);
   absl::StatusOr<Activity> PollReceives(Channel& channel);
   // Null until connected.
@@ -92,6 +132,7 @@ class NetPump {
   std::vector<Port> ports_;
   std::vector<Channel> channels_;
   std::map<std::pair<int, uint32_t>, Connections> connections_;  // By peer and lane.
+  std::vector<std::span<std::byte>> pieces_;
 };
 
 }  // namespace rccl

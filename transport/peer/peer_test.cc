@@ -235,7 +235,7 @@ class NetPumpTest : public testing::Test {
     std::memcpy(kLayout.Data(out, lane, message), text.data(), text.size());
     *kLayout.Header(out, lane, message) = {.sequence = message + 1,
                                            .signature = {text.size(), ~text.size()},
-                                           .extra = NetAddress::Pack(peer, text.size())};
+                                           .extra = NetAddress::Pack(peer, 0, text.size())};
   }
 
   absl::Status AwaitCredits(int rank, uint32_t lane) {
@@ -245,7 +245,7 @@ class NetPumpTest : public testing::Test {
   absl::StatusOr<std::string> Receive(int rank, uint32_t lane, int peer) {
     const Port port = pumps_[rank]->ports()[0];
     const uint64_t message = received_[rank][lane]++;
-    *RegionLayout::Expectation(port.out, lane) = NetAddress::Pack(peer, message + 1);
+    *RegionLayout::Expectation(port.out, lane) = NetAddress::Pack(peer, 0, message + 1);
     const SlotHeader& header = *kLayout.Header(port.in, lane, message);
     RETURN_IF_ERROR(PumpUntil(&header.sequence, message + 1));
     EXPECT_EQ(header.signature[1], ~header.signature[0]);

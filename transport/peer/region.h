@@ -19,16 +19,21 @@ struct SlotHeader {
   uint64_t extra;
 };
 
-// A rank of another host, and a number of bytes or messages, in one whole store.
+// In one whole store: a rank of another host, a place in a slot, and a number of bytes or messages.
 struct NetAddress {
-  static constexpr int kNumberBits = 40;
-  static constexpr uint64_t kNumberMask = (uint64_t{1} << kNumberBits) - 1;
+  // Added to a rank: its one-sided traffic, which is apart from its sends and receives.
+  static constexpr int kOneSided = 1 << 19;
+  static constexpr uint32_t kOffsetUnit = 16;
 
-  static constexpr uint64_t Pack(int peer, uint64_t number) {
-    return static_cast<uint64_t>(peer) << kNumberBits | (number & kNumberMask);
+  static constexpr uint64_t Pack(int peer, uint32_t offset, uint64_t number) {
+    return static_cast<uint64_t>(peer) << 44 | uint64_t{offset / kOffsetUnit} << 24 |
+           Number(number);
   }
-  static constexpr int Peer(uint64_t packed) { return static_cast<int>(packed >> kNumberBits); }
-  static constexpr uint64_t Number(uint64_t packed) { return packed & kNumberMask; }
+  static constexpr int Peer(uint64_t packed) { return static_cast<int>(packed >> 44); }
+  static constexpr uint32_t Offset(uint64_t packed) {
+    return (packed >> 24 & 0xfffff) * kOffsetUnit;
+  }
+  static constexpr uint32_t Number(uint64_t packed) { return packed & 0xffffff; }
 };
 
 // One rank's two regions with a peer. For the rank itself they are one.
@@ -51,6 +56,8 @@ struct RegionLayout {
   constexpr uint32_t slot_stride() const {
     return (header_bytes + slot_bytes + kLine - 1) / kLine * kLine;
   }
+  // What a network carries of a header: not its sequence number, which each side keeps for itself.
+  constexpr uint32_t wire_header_bytes() const { return header_bytes - sizeof(uint64_t); }
   constexpr uint32_t packets_offset() const { return kLine * (1 + lanes); }
   constexpr uint32_t slots_offset() const { return packets_offset() + 2 * packet_bytes; }
   constexpr size_t size_bytes() const {

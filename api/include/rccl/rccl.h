@@ -502,6 +502,11 @@ ncclResult_t pncclGroupStart(void);
 ncclResult_t ncclGroupEnd(void);
 ncclResult_t pncclGroupEnd(void);
 
+/* Ends a group as ncclGroupEnd does, but drops its communication. The outermost sets
+ * `simInfo->estimatedTime` to how long that would take, in microseconds, by a model. */
+ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t* simInfo);
+ncclResult_t pncclGroupSimulateEnd(ncclSimInfo_t* simInfo);
+
 /* ---- Reduction operators ---- */
 
 /* Makes an operator that multiplies this rank's input by `*scalar`, then sums. It serves only

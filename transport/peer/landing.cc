@@ -1,0 +1,225 @@
+#include "transport/peer/landing.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <list>
+#include <optional>
+#include <utility>
+
+#include "absl/time/clock.h"
+#include "base/status.h"
+#include "transport/tags.h"
+
+namespace rccl {
+namespace {
+
+constexpr absl::Duration kWritePatience = absl::Milliseconds(100);
+constexpr absl::Duration kLongestNap = absl::Milliseconds(1);
+
+}  // namespace
+
+// One rank's puts. The thread's.
+class Landing::Inflow {
+ public:
+  enum class Progress : uint8_t { kNone, kMoved, kConnected, kSignal };
+
+  Inflow(Landing& landing, int rank) : landing_(landing), rank_(rank) {}
+
+  int rank() const { return rank_; }
+
+  absl::StatusOr<Progress> Step() {
+    if (receiver_ == nullptr) return Connect();
+    const std::span<std::byte> room = landing_.RoomAt(address_);
+    if (address_ != 0 && room.empty()) {
+      return absl::FailedPreconditionError("it put data into a window that was deregistered");
+    }
+    const uint32_t header_bytes = landing_.layout_.wire_header_bytes();
+    if (!posted_) {
+      std::span data = room.first(std::min<size_t>(room.size(), landing_.layout_.slot_bytes));
+      if (landing_.gpu_ != nullptr) {
+        staging_.resize(data.size());
+        data = staging_;
+      }
+      const std::span<std::byte> pieces[] = {
+          std::as_writable_bytes(std::span(header_)).first(header_bytes), data};
+      ASSIGN_OR_RETURN(posted_, receiver_->Post(pieces));
+    }
+    ASSIGN_OR_RETURN(const std::optional<size_t> size_bytes, receiver_->Test());
+    if (!size_bytes) return Progress::kNone;
+    posted_ = false;
+    if (!std::exchange(in_put_, true)) {
+      address_ = header_[1];
+      done_bytes_ = 0;
+      return Progress::kMoved;
+    }
+    const size_t got = *size_bytes - std::min<size_t>(*size_bytes, header_bytes);
+    if (landing_.gpu_ != nullptr) {
+      RETURN_IF_ERROR(landing_.gpu_->Write(room.data(), std::span(staging_).first(got)));
+    }
+    address_ += got;
+    done_bytes_ += got;
+    if (done_bytes_ < header_[0]) return Progress::kMoved;
+    in_put_ = false;
+    address_ = 0;
+    return Progress::kSignal;
+  }
+
+ private:
+  absl::StatusOr<Progress> Connect() {
+    if (listener_ == nullptr) {
+      absl::StatusOr<std::unique_ptr<NetListener>> listener = landing_.net_->Listen();
+      Letter answer;  // An empty one refuses.
+      if (listener.ok()) {
+        const NetHandle& handle = (*listener)->handle();
+        answer.bytes.assign(reinterpret_cast<const char*>(handle.data()), handle.size());
+      }
+      RETURN_IF_ERROR(Answer(std::move(answer)));
+      ASSIGN_OR_RETURN(listener_, std::move(listener));
+    }
+    ASSIGN_OR_RETURN(receiver_, listener_->Accept());
+    if (receiver_ == nullptr) return Progress::kNone;
+    listener_.reset();
+    return Progress::kConnected;
+  }
+
+  absl::Status Answer(Letter letter) {
+    const absl::MutexLock using_team(&landing_.team_mutex_);
+    if (const absl::MutexLock lock(&landing_.mutex_); landing_.stopped_) {
+      return absl::CancelledError();
+    }
+    return landing_.team_.Send(rank_, kPutHandleTag, std::move(letter));
+  }
+
+  Landing& landing_;
+  const int rank_;
+  std::unique_ptr<NetListener> listener_;
+  std::unique_ptr<NetReceiver> receiver_;
+  uint64_t header_[RegionLayout::kLine / sizeof(uint64_t)] = {};  // From the signature on.
+  std::vector<std::byte> staging_;
+  bool posted_ = false;
+  bool in_put_ = false;
+  uint64_t address_ = 0;  // Of the put's next byte. 0 if there is none.
+  uint64_t done_bytes_ = 0;
+};
+
+std::shared_ptr<Landing> Landing::Start(Team& team, std::unique_ptr<Net> net,
+                                        const RegionLayout& layout, std::shared_ptr<Device> gpu) {
+  std::shared_ptr<Landing> self(new Landing(team, std::move(net), layout, std::move(gpu)));
+  team.Listen(kPutRequestTag, [weak = std::weak_ptr(self)](int rank, const Letter& /*empty*/) {
+    if (const std::shared_ptr<Landing> landing = weak.lock()) landing->OnRequest(rank);
+  });
+  return self;
+}
+
+Landing::~Landing() {
+  {
+    const absl::MutexLock lock(&mutex_);
+    stopped_ = true;
+  }
+  thread_.Join();
+}
+
+void Landing::OnRequest(int rank) {
+  const absl::MutexLock lock(&mutex_);
+  if (stopped_) return;
+  requests_.push_back(rank);
+  if (std::exchange(started_, true)) return;
+  absl::StatusOr<Thread> thread = Thread::Start("rccl-landing", [this] { Run(); });
+  if (thread.ok()) {
+    thread_ = *std::move(thread);
+  } else {
+    accounts_[rank].end = thread.status();
+    started_ = false;
+  }
+}
+
+void Landing::Open(uintptr_t handle, std::span<std::byte> memory) {
+  const absl::MutexLock lock(&mutex_);
+  open_[handle] = memory;
+}
+
+void Landing::Close(uintptr_t handle) {
+  const absl::MutexLock lock(&mutex_);
+  open_.erase(handle);
+  AwaitPause();
+}
+
+void Landing::Stop() {
+  {
+    const absl::MutexLock not_using_team(&team_mutex_);
+    const absl::MutexLock lock(&mutex_);
+    stopped_ = true;
+  }
+  const absl::MutexLock lock(&mutex_);
+  AwaitPause();
+}
+
+void Landing::AwaitPause() {
+  const uint64_t seen = steps_;
+  const auto paused = [&] {
+    mutex_.AssertHeld();
+    return seen % 2 == 0 || steps_ != seen;
+  };
+  mutex_.AwaitWithTimeout(absl::Condition(&paused), kWritePatience);
+}
+
+std::span<std::byte> Landing::RoomAt(uint64_t address) const {
+  const absl::MutexLock lock(&mutex_);
+  std::span<std::byte> room;
+  for (const auto& [handle, memory] : open_) {
+    const uint64_t offset = address - reinterpret_cast<uintptr_t>(memory.data());
+    if (offset < memory.size() && memory.size() - offset > room.size())
+      room = memory.subspan(offset);
+  }
+  return room;
+}
+
+absl::StatusOr<bool> Landing::TakeSignal(int rank, bool departed) {
+  const absl::MutexLock lock(&mutex_);
+  Account& account = accounts_[rank];
+  if (account.signals > 0) {
+    --account.signals;
+    return true;
+  }
+  RETURN_IF_ERROR(account.end);
+  // A connection ends by itself, after the rank's last put. One may be made in this very step.
+  if (departed && !account.connected && stepping_for_ != rank) {
+    return absl::UnavailableError("it has died or left");
+  }
+  return false;
+}
+
+void Landing::Run() {
+  std::list<Inflow> inflows;
+  for (absl::Time last_use = absl::Now();;) {
+    {
+      const absl::MutexLock lock(&mutex_);
+      if (stopped_) return;
+      for (const int rank : std::exchange(requests_, {})) inflows.emplace_back(*this, rank);
+    }
+    inflows.remove_if([&](Inflow& inflow) {
+      {
+        const absl::MutexLock lock(&mutex_);
+        if (stopped_) return true;
+        ++steps_;
+        stepping_for_ = inflow.rank();
+      }
+      const absl::StatusOr<Inflow::Progress> progress = inflow.Step();
+      const absl::MutexLock lock(&mutex_);
+      ++steps_;
+      stepping_for_ = -1;
+      Account& account = accounts_[inflow.rank()];
+      account.end = progress.status();
+      if (!progress.ok()) return true;
+      account.connected |= *progress == Inflow::Progress::kConnected;
+      account.signals += *progress == Inflow::Progress::kSignal ? 1 : 0;
+      if (*progress != Inflow::Progress::kNone) last_use = absl::Now();
+      return false;
+    });
+    const absl::Duration quiet = absl::Now() - last_use;
+    quiet < kLongestNap ? void(sched_yield()) : absl::SleepFor(std::min(quiet / 16, kLongestNap));
+  }
+}
+
+}  // namespace rccl

@@ -1,0 +1,78 @@
+// Takes in what ranks of other hosts put into this rank's memory, which it does not ask for.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "base/device.h"
+#include "base/thread.h"
+#include "transport/control/team.h"
+#include "transport/net/net.h"
+#include "transport/peer/region.h"
+
+namespace rccl {
+
+// A put is an empty message with an address in its signature's second word, and then its data in
+// slots, each with the whole size in the first. Once that is in place it counts as a signal.
+//
+// Has a thread of its own from the first put on, since writing a GPU's memory may block.
+// Thread-safe.
+class Landing {
+ public:
+  // `layout` is that of the senders' slots. Without a `gpu` the memory is the host's.
+  static std::shared_ptr<Landing> Start(Team& team, std::unique_ptr<Net> net,
+                                        const RegionLayout& layout, std::shared_ptr<Device> gpu);
+  ~Landing();
+
+  // Lets puts into `memory`. Close and Stop wait briefly for a write that is under way.
+  void Open(uintptr_t handle, std::span<std::byte> memory);
+  void Close(uintptr_t handle);
+  // Ends all puts, and any use of the team.
+  void Stop();
+
+  // Takes one of the signals of `rank`. False if there is none yet, and an error if none can come.
+  absl::StatusOr<bool> TakeSignal(int rank, bool departed);
+
+ private:
+  class Inflow;
+  struct Account {
+    uint64_t signals = 0;
+    bool connected = false;
+    absl::Status end;
+  };
+
+  Landing(Team& team, std::unique_ptr<Net> net, const RegionLayout& layout,
+          std::shared_ptr<Device> gpu)
+      : team_(team), net_(std::move(net)), layout_(layout), gpu_(std::move(gpu)) {}
+
+  void OnRequest(int rank);
+  void Run();
+  void AwaitPause() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // The open memory from `address` on.
+  std::span<std::byte> RoomAt(uint64_t address) const;
+
+  Team& team_;
+  const std::unique_ptr<Net> net_;
+  const RegionLayout layout_;
+  const std::shared_ptr<Device> gpu_;
+
+  absl::Mutex team_mutex_;  // Held while the thread uses the team, and to stop it.
+  mutable absl::Mutex mutex_;
+  std::map<uintptr_t, std::span<std::byte>> open_ ABSL_GUARDED_BY(mutex_);
+  std::map<int, Account> accounts_ ABSL_GUARDED_BY(mutex_);
+  std::vector<int> requests_ ABSL_GUARDED_BY(mutex_);
+  uint64_t steps_ ABSL_GUARDED_BY(mutex_) = 0;  // Odd while the thread may write.
+  int stepping_for_ ABSL_GUARDED_BY(mutex_) = -1;
+  bool started_ ABSL_GUARDED_BY(mutex_) = false;
+  bool stopped_ ABSL_GUARDED_BY(mutex_) = false;
+  Thread thread_;
+};
+
+}  // namespace rccl
