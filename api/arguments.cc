@@ -120,8 +120,9 @@ absl::StatusOr<DataType> CheckDataType(int datatype, const Communicator& communi
 
 absl::Status CheckStream(void* stream, const Communicator& communicator) {
   if (communicator.engine().gpu() != nullptr) {
-    if (IsStreamHandle(stream))
+    if (IsStreamHandle(stream)) {
       return BadArgument("stream is a host stream, but this rank runs on a GPU");
+    }
   } else if (stream != nullptr && !IsStreamHandle(stream)) {
     return BadArgument("stream is not NULL or a host stream, but this rank runs on the CPU");
   }

@@ -53,8 +53,9 @@ absl::Status Register(ncclComm_t comm, void* buff, size_t size, void** handle) {
 
 absl::Status Deregister(ncclComm_t comm, void* handle) {
   ASSIGN_OR_RETURN(const auto communicator, Lookup(comm));
-  if (handle == nullptr || communicator->Deregister(reinterpret_cast<uintptr_t>(handle)))
+  if (handle == nullptr || communicator->Deregister(reinterpret_cast<uintptr_t>(handle))) {
     return absl::OkStatus();
+  }
   return absl::FailedPreconditionError("handle is not registered with this communicator");
 }
 
@@ -65,8 +66,9 @@ Result RegisterWindow(ncclComm_t comm, void* buff, size_t size, ncclWindow_t* wi
   RETURN_IF_ERROR(CheckNotNull(buff, "buff"));
   if (size == 0) return BadArgument("size is 0, but a window cannot be empty");
   RETURN_IF_ERROR(CheckSize(size));
-  if ((flags & ~kWindowFlags) != 0)
+  if ((flags & ~kWindowFlags) != 0) {
     return BadArgument("winFlags is ", flags, ", which has a bit that is no NCCL_WIN_ flag");
+  }
   const auto open = [=](Communicator& ready) -> absl::Status {
     ASSIGN_OR_RETURN(const uintptr_t handle,
                      ready.OpenWindow({static_cast<std::byte*>(buff), size},
@@ -170,8 +172,9 @@ RCCL_EXPORT(ncclWinGetUserPtr);
 
 ncclResult_t pncclCommSuspend(ncclComm_t comm, int flags) {
   return Serve("ncclCommSuspend", [&]() -> rccl::Result {
-    if (flags != NCCL_SUSPEND_MEM)
+    if (flags != NCCL_SUSPEND_MEM) {
       return rccl::BadArgument("flags is ", flags, "; it must be NCCL_SUSPEND_MEM, 1");
+    }
     return rccl::Attend(comm, &Communicator::Suspend);
   });
 }

@@ -9,6 +9,7 @@
 
 #include <cerrno>
 #include <cstdint>
+#include <tuple>
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
@@ -87,8 +88,8 @@ absl::StatusOr<Mapping> Mapping::Private(size_t size_bytes) {
 
 // It can fail only at the kernel's limits, and then the old memory stays until Refill replaces it.
 void Mapping::Vacate() {
-  static_cast<void>(mmap(data_, size_bytes_, PROT_NONE,
-                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0));
+  std::ignore = mmap(data_, size_bytes_, PROT_NONE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
 }
 
 absl::Status Mapping::Refill(int fd) {

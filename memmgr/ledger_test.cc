@@ -417,8 +417,9 @@ class LedgerModelTest : public LedgerTest {
       Field(model.imported ? totals.imported : totals.own, model.lifetime) += model.size_bytes;
       totals.backup_bytes += model.backup_bytes;
       ++totals.block_count;
-      if (model.exportable())
+      if (model.exportable()) {
         holdings = {holdings.block_count + 1, holdings.bytes + model.size_bytes};
+      }
     }
     ASSERT_EQ(ledger_->totals(), totals);
     ASSERT_EQ(held(), holdings);

@@ -78,8 +78,9 @@ MemoryOr GpuDevice::Allocate(size_t size_bytes, MemoryKind kind) {
 
 MemoryOr GpuDevice::AllocateZeroed(size_t size_bytes, MemoryKind kind) {
   RETURN_IF_ERROR(CheckKind(properties_, kind));
-  if (kind == MemoryKind::kVirtual)
+  if (kind == MemoryKind::kVirtual) {
     return AllocateVirtual(home(), size_bytes, Coherence::kPeerWritten);
+  }
   if (kind == MemoryKind::kOrdinaryVirtual) {
     return AllocateVirtual(home(), size_bytes, Coherence::kPrivate);
   }

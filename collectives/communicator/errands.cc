@@ -25,8 +25,9 @@ absl::Status RunThoseOf(Communicator& communicator, std::vector<Errand>& errands
 absl::Status RunErrands(std::vector<Errand> errands) {
   std::vector<Communicator*> communicators;
   for (const Errand& errand : errands) {
-    if (std::ranges::count(communicators, errand.communicator.get()) == 0)
+    if (std::ranges::count(communicators, errand.communicator.get()) == 0) {
       communicators.push_back(errand.communicator.get());
+    }
   }
   std::vector<absl::Status> results(communicators.size());
   // They wait for each other, so none begins unless all can.

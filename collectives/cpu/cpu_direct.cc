@@ -94,8 +94,9 @@ absl::StatusOr<CpuDirect::Progress> CpuDirect::Meet() {
     }
     const Greeting& greeting = GreetingIn(in, sequence_);
     const Signature own = direct_.SignatureWith(rank, kReceive, signature_);
-    if (greeting.signature != own)
+    if (greeting.signature != own) {
       agreement = health_.FailMismatch(sequence_, own, rank, greeting.signature);
+    }
     heard_[rank] = direct_.Vetted(rank, greeting.offer, greeting.weight);
     weights_[rank] = greeting.weight;
     return true;

@@ -85,8 +85,9 @@ bool CallEncoder::AddToGroup(const KernelLaunch& one, bool direct, KernelLaunch&
       sizeof direct_ - (direct_.direct.pairwise ? 0 : sizeof direct_.direct.pairs));
   const size_t words =
       1 + DivideUp(staged.size(), 8) + (direct ? 1 + DivideUp(attempt.size(), 8) : 0);
-  if (!one.long_arguments.empty() || group_.word_count + words > GroupArguments::kWords)
+  if (!one.long_arguments.empty() || group_.word_count + words > GroupArguments::kWords) {
     return false;
+  }
   if (direct) {
     AddEntry(Entry::kDirect, direct_.direct.lanes, attempt);
     group.blocks = std::max<int>(group.blocks, direct_.direct.lanes);

@@ -90,15 +90,17 @@ absl::StatusOr<std::unique_ptr<CopyEngines>> CopyEngines::Connect(Team& team, Le
     return do_without(outcome);
   }
   for (const int peer : everybody) {
-    if (peer != team.rank())
+    if (peer != team.rank()) {
       monitor.WatchPosting(peer, &self->From(peer)->posted, self->SlateOf(peer)->signature);
+    }
   }
   return self;
 }
 
 absl::Status CopyEngines::Prove(gpu::GpuDevice& device, const WaitLimit& limit) const {
-  if (!device.properties().word_steps)
+  if (!device.properties().word_steps) {
     return absl::UnimplementedError("its GPU has no stream memory operations");
+  }
   const gpu::SetupScope scope(driver_, device.context());
   RETURN_IF_ERROR(scope.status());
   ASSIGN_OR_RETURN(const auto stream, gpu::OwnedStream::Create(driver_, device.context()));

@@ -91,8 +91,9 @@ absl::StatusOr<Venue> Venue::Parse(std::string_view comm_id, std::string_view to
   const absl::StatusOr<std::vector<IpAddress>> addresses = place->Resolve();
   RETURN_IF_ERROR(WithContext(addresses.status(), Quote(comm_id)));
   // An id keeps the name if it can, since the id may travel and hosts may see a name differently.
-  if (place->ToString().size() > kMaxPlaceBytes)
+  if (place->ToString().size() > kMaxPlaceBytes) {
     place = HostPort(addresses->front(), place->port());
+  }
   return Venue{*std::move(place), KeyFor(token)};
 }
 

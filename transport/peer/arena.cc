@@ -131,11 +131,14 @@ absl::Status Arena::PassAround(Team& team, const WaitLimit& limit, absl::Status&
     ASSIGN_OR_RETURN(Letter letter, team.Receive(neighbours_[from], kArenaHandleTag, limit));
     if (!outcome.ok() || letter.bytes.empty()) continue;  // That rank will say why.
     const std::optional<BlockLetter> block = FromBytes<BlockLetter>(letter.bytes);
-    outcome = WithContext(
-        block ? take(from, {block->description, std::move(letter.fd)},
-                     {neighbours_[from], static_cast<int>(block->device), block->address})
-              : absl::UnknownError("its handle is malformed"),
-        absl::StrCat("mapping the memory of rank ", neighbours_[from]));
+    if (block) {
+      const MemoryHandle handle{block->description, std::move(letter.fd)};
+      outcome =
+          take(from, handle, {neighbours_[from], static_cast<int>(block->device), block->address});
+    } else {
+      outcome = absl::UnknownError("its handle is malformed");
+    }
+    outcome = WithContext(outcome, absl::StrCat("mapping the memory of rank ", neighbours_[from]));
   }
   return AgreeOn(team, kStep, limit, outcome);
 }
