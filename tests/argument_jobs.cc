@@ -313,7 +313,7 @@ void CheckBadRegistrations(const Arguments& good, ncclComm_t other_comm) {
 void CheckBadAllocations(const Device& device) {
   Step("bad allocations");
   device.MakeCurrent();
-  void* memory = &memory;
+  void* memory = static_cast<void*>(&memory);
   ExpectRefused(ncclMemAlloc(nullptr, 8), "ptr");
   Require(ncclMemAlloc(&memory, 0));
   Expect(memory == nullptr, "a size of 0 gives NULL");
