@@ -26,7 +26,7 @@ __attribute__((format(printf, 5, 6))) void LogForPlugin(int level, uint64_t /*su
   const LogLevel ours = level <= kWarn       ? LogLevel::kWarn
                         : level == kWarn + 1 ? LogLevel::kInfo
                                              : LogLevel::kTrace;
-  if (format == nullptr || !LogEnabled(ours)) return;
+  if (format == nullptr || (ours != LogLevel::kWarn && !LogEnabled(ours))) return;
   char text[1024];
   va_list arguments;
   va_start(arguments, format);

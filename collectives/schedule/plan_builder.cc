@@ -19,9 +19,8 @@ PlanBuilder::PlanBuilder(const Placement& placement, int rank, uint64_t signed_b
   }
   if (first_pass && placement.host_count() > 1) {
     // If each rank agrees with the next, all agree.
-    const int ranks = placement.rank_count();
-    Greet((rank + 1) % ranks, kSend);
-    Greet((rank + ranks - 1) % ranks, kReceive);
+    if (rank + 1 < placement.rank_count()) Greet(rank + 1, kSend);
+    if (rank > 0) Greet(rank - 1, kReceive);
   }
 }
 

@@ -29,6 +29,7 @@ constexpr uint32_t kMaxLanesAcrossHosts = 4;
 // A lane waits for the network once a round, so there larger slots pay. Those for it are in host
 // memory.
 constexpr size_t kLargestNetSlot = 512 * kKiB;
+constexpr size_t kLeastNetSlot = 128 * kKiB;
 constexpr size_t kNetBytes = 32 * kMiB;
 
 }  // namespace
@@ -64,7 +65,10 @@ Geometry Geometry::Choose(const Placement& placement, const Tree& tree, const Bu
   }
 
   if (const size_t ports = geometry.spreads.remote_links; ports > 0) {
-    largest_slot = std::min(kLargestNetSlot, kNetBytes / (2 * ports * layout.lanes * layout.depth));
+    const size_t port_slots_bytes = kNetBytes / (2 * ports * layout.depth);
+    layout.lanes =
+        std::min<size_t>(layout.lanes, std::max<size_t>(port_slots_bytes / kLeastNetSlot, 2));
+    largest_slot = std::min(kLargestNetSlot, port_slots_bytes / layout.lanes);
   }
 
   const auto share = [&](size_t total) {

@@ -18,6 +18,9 @@ constexpr size_t kHeaderBytes = sizeof(uint64_t);
 // Each stripe costs both ends a system call, which a shorter one is not worth.
 constexpr size_t kLeastStripeBytes = size_t{16} << 10;
 
+// An acknowledgement costs a quarter of a short message's time, and asking for fewer a system call.
+constexpr uint64_t kMessagesPerDelay = 16;
+
 size_t StripeCount(size_t size_bytes, size_t sockets) {
   return std::clamp<size_t>(size_bytes / kLeastStripeBytes, 1, sockets);
 }
@@ -197,6 +200,7 @@ class TcpReceiver final : public NetReceiver {
   absl::StatusOr<bool> Post(NetPieces buffer) override {
     RETURN_IF_ERROR(failure_);
     if (posted_ - retired_ == kMaxNetRequests) return false;
+    if (posted_ % kMessagesPerDelay == 0) sockets_[0].DelayAcknowledgements();
     At(posted_++).Assign(buffer);
     return true;
   }

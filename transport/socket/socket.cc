@@ -246,6 +246,11 @@ size_t Socket::UnsentBytes() const {
   return is_unix_ || ioctl(fd(), SIOCOUTQNSD, &unsent_bytes) != 0 ? 0 : unsent_bytes;
 }
 
+void Socket::DelayAcknowledgements() const {
+  const int quick = 0;
+  setsockopt(fd(), IPPROTO_TCP, TCP_QUICKACK, &quick, sizeof quick);
+}
+
 void Socket::ShutDownSending() { shutdown(fd(), SHUT_WR); }
 
 absl::Status Socket::Watch(const Watcher& watcher, uint32_t events) {
