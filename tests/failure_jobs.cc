@@ -89,6 +89,21 @@ void CheckMismatches(Rank& rank) {
   Require(ncclCommDestroy(UsedCommunicator(rank)));
 }
 
+// A rank that only sends may be done before anybody knows.
+void CheckRootMismatchAcrossHosts(Rank& rank) {
+  std::byte* memory = rank.device().memory();
+  for (int odd = 0; odd < rank.count(); ++odd) {
+    ncclComm_t comm = UsedCommunicator(rank);
+    Step(absl::StrCat("rank ", odd, " alone takes itself for the root"));
+    const int other = (odd + 1) % rank.count();
+    const ncclResult_t returned =
+        ncclBroadcast(memory, memory, 64, ncclUint8, rank.index() == odd ? odd : other, comm,
+                      rank.device().stream());
+    ExpectFailure(rank, comm, returned, ncclInvalidUsage,
+                  {absl::StrCat("root ", odd), absl::StrCat("root ", other)}, /*may_finish=*/true);
+  }
+}
+
 // The first rank sends to the last, which expects another size. The sender may be done before
 // anybody knows.
 void CheckMessageMismatches(Rank& rank) {
@@ -296,6 +311,8 @@ void AddFailureJobs(const Options& options, std::vector<Job>& jobs) {
   if (!LaunchesProcesses(options)) return;
   jobs.push_back(MakeHostsJob("Failure.MessageOfAnotherSizeIsSpelledOutAcrossHosts",
                               CheckMessageMismatches, {0, 1}));
+  jobs.push_back(MakeHostsJob("Failure.AnotherRootIsSpelledOutAcrossHosts",
+                              CheckRootMismatchAcrossHosts, {0, 1, 2}));
   jobs.push_back(MakeHostsJob("Failure.ExitHarmsOnlyMessagesThatNeedTheRank", CheckDepartureOfAPeer,
                               {0, 1, 0}));
   jobs.back().max_bytes = 16 << 20;

@@ -2,7 +2,7 @@
 //
 // Each ordered pair of ranks has a small ring of its own, its mail, which lane 0 serves. Every
 // message puts its size there. One that fits in a slot, or goes to another host, travels there too,
-// so its send needs no receive while the ring has room.
+// so its send needs no receive while the ring has room and the network holds it.
 //
 // A larger one borrows the slots of the collectives, on all lanes, but only as far as its receiver
 // allows. Both ranks are then in this message, and since no collective ends before all neighbours

@@ -90,8 +90,11 @@ class Outflow {
   void Advance() {
     if (failure_.ok() && written_ != posted_) failure_ = Write();
     if (retired_ == written_ || OldestHasLeft()) return;
-    left_bytes_ = taken_bytes_ - std::min<uint64_t>(socket_.UnsentBytes(), taken_bytes_);
-    if (failure_.ok() && !OldestHasLeft()) failure_ = CheckPeer();
+    CountLeft();
+    if (!failure_.ok() || OldestHasLeft()) return;
+    failure_ = CheckPeer();
+    // The receiver may have taken the rest, and closed, in between.
+    if (!failure_.ok()) CountLeft();
   }
 
   bool OldestHasLeft() { return retired_ != written_ && At(retired_).end <= left_bytes_; }
@@ -122,6 +125,10 @@ class Outflow {
     taken_bytes_ += sent;
     while (written_ != posted_ && At(written_).end <= taken_bytes_) ++written_;
     return absl::OkStatus();
+  }
+
+  void CountLeft() {
+    left_bytes_ = taken_bytes_ - std::min<uint64_t>(socket_.UnsentBytes(), taken_bytes_);
   }
 
   // The receiver never writes, so all that reading can find is its end.

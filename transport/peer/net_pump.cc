@@ -13,6 +13,8 @@ namespace {
 
 // News of a departure or a withdrawal may overtake the rank's last connection and data.
 constexpr absl::Duration kDepartureGrace = absl::Milliseconds(300);
+// A rank that fails or withdraws hangs up, and that may overtake the news of why.
+constexpr absl::Duration kNewsGrace = absl::Milliseconds(100);
 
 std::span<std::byte> OnTheWire(const RegionLayout& layout, SlotHeader* header) {
   return {reinterpret_cast<std::byte*>(header->signature), layout.wire_header_bytes()};
@@ -55,11 +57,13 @@ absl::StatusOr<NetPump::Activity> NetPump::Poll() {
   // All sends first: a receive may keep the thread busy, and peers wait for these.
   for (const bool sends : {true, false}) {
     for (Channel& channel : channels_) {
-      const absl::StatusOr<Activity> polled = sends ? PollSends(channel) : PollReceives(channel);
+      Trouble& trouble = channel.troubles[sends ? 0 : 1];
+      const absl::StatusOr<Activity> polled = !trouble.error.ok() ? trouble.error
+                                              : sends             ? PollSends(channel)
+                                                                  : PollReceives(channel);
       if (polled.ok() && *polled == Activity::kIdle) continue;
       ASSIGN_OR_RETURN(const Activity activity,
-                       Judge(polled, sends ? channel.send_peer : channel.receive_peer,
-                             channel.give_up[sends ? 0 : 1]));
+                       Judge(polled, sends ? channel.send_peer : channel.receive_peer, trouble));
       most = std::max(most, activity);
     }
   }
@@ -67,19 +71,22 @@ absl::StatusOr<NetPump::Activity> NetPump::Poll() {
 }
 
 absl::StatusOr<NetPump::Activity> NetPump::Judge(const absl::StatusOr<Activity>& activity,
-                                                 int address, absl::Time& give_up) const {
+                                                 int address, Trouble& trouble) const {
   const int peer = RankOf(address);
   if (activity.ok() && (*activity != Activity::kWaiting || !options_.withdrawn(peer))) {
-    give_up = absl::InfiniteFuture();
+    trouble.give_up = absl::InfiniteFuture();
     return activity;
   }
-  if (!options_.withdrawn(peer)) {
-    return WithContext(activity.status(), absl::StrCat("the connection of rank ", team_.rank(),
-                                                       " with ", team_.Describe(peer), " failed"));
+  trouble.error = activity.status();
+  const absl::Time now = absl::Now();
+  trouble.give_up = std::min(trouble.give_up, now + (activity.ok() ? kDepartureGrace : kNewsGrace));
+  if (options_.withdrawn(peer)) {
+    if (activity.ok() && now < trouble.give_up) return activity;
+    return absl::CancelledError(team_.Describe(peer));
   }
-  give_up = std::min(give_up, absl::Now() + kDepartureGrace);
-  if (activity.ok() && absl::Now() < give_up) return activity;
-  return absl::CancelledError(team_.Describe(peer));
+  if (now < trouble.give_up) return Activity::kWaiting;
+  return WithContext(activity.status(), absl::StrCat("the connection of rank ", team_.rank(),
+                                                     " with ", team_.Describe(peer), " failed"));
 }
 
 void NetPump::Gather(SlotHeader* header, uint32_t begin, uint32_t end,
@@ -106,10 +113,8 @@ absl::StatusOr<NetPump::Activity> NetPump::PollSends(Channel& channel) {
     Gather(header, begin, begin + NetAddress::Number(header->extra),
            channel.send_detours[message % layout_.depth].Of(message));
     ASSIGN_OR_RETURN(const bool posted, channel.sender->Post(pieces_));
-    if (posted) {
-      ++channel.sends_posted;
-      activity = Activity::kProgressed;
-    }
+    if (posted) ++channel.sends_posted;
+    activity = posted ? Activity::kProgressed : Activity::kWaiting;
   }
   while (channel.sends_done < channel.sends_posted) {
     ASSIGN_OR_RETURN(const bool done, channel.sender->Test());

@@ -93,6 +93,12 @@ class NetPump {
     std::vector<Detour> list;
   };
 
+  // What keeps one direction of a channel from going on, and for how long it may.
+  struct Trouble {
+    absl::Status error;
+    absl::Time give_up = absl::InfiniteFuture();
+  };
+
   // One lane of one port.
   struct Channel {
     Port port;  // In host addresses.
@@ -103,9 +109,9 @@ class NetPump {
     int send_peer = -1;  // As in a NetAddress.
     int receive_peer = -1;
     NetSender* sender = nullptr;
-    NetReceiver* receiver = nullptr;  // Not null while a receive is posted.
-    absl::Time give_up[2] = {absl::InfiniteFuture(), absl::InfiniteFuture()};  // On those.
-    std::vector<Detours> send_detours = {};                                    // By slot.
+    NetReceiver* receiver = nullptr;         // Not null while a receive is posted.
+    Trouble troubles[2] = {};                // Of sends, and of receives.
+    std::vector<Detours> send_detours = {};  // By slot.
     Detours receive_detours = {};
   };
 
@@ -115,7 +121,7 @@ class NetPump {
   Channel& ChannelOf(int port) { return channels_[size_t{layout_.lanes} * port]; }
   // Names the peer in an error, and gives up on one that has withdrawn.
   absl::StatusOr<Activity> Judge(const absl::StatusOr<Activity>& activity, int address,
-                                 absl::Time& give_up) const;
+                                 Trouble& trouble) const;
   // Sets `pieces_` to a header and the bytes of its slot from `begin` to `end`.
   void Gather(SlotHeader* header, uint32_t begin, uint32_t end, std::span<const Detour> detours);
   absl::StatusOr<Activity> PollSends(Channel& channel);
