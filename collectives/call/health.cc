@@ -1,5 +1,7 @@
 #include "collectives/call/health.h"
 
+#include <algorithm>
+
 #include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
 #include "base/log.h"
@@ -39,6 +41,11 @@ bool Health::deliberate() const {
 
 absl::Status Health::Fail(const absl::Status& cause) {
   if (absl::IsCancelled(cause)) return FailWithdrawn(cause.message(), "");
+  // After a revoke, ranks leave as a matter of course.
+  const auto withdrawn = [](uint8_t absence) { return (absence & kWithdrawn) != 0; };
+  if (absl::IsUnavailable(cause) && std::ranges::any_of(absences_, withdrawn)) {
+    return WithdrawInTurn(cause);
+  }
   if (failure_.Cancel(cause)) {
     Log(LogLevel::kError, cause.message());
     team_.Announce(cause);
@@ -83,11 +90,14 @@ absl::Status Health::FailDeparted(uint64_t sequence, const Signature& own, int p
                    team_.Describe(team_.rank()), " needs it", call)));
 }
 
-// Only the operations that cannot finish end, so this rank withdraws in turn and announces nothing.
 absl::Status Health::FailWithdrawn(std::string_view peer, std::string_view call) {
-  absl::Status cause = absl::UnavailableError(
+  return WithdrawInTurn(absl::UnavailableError(
       absl::StrCat(peer, " has stopped because the communicator was aborted or revoked, and ",
-                   team_.Describe(team_.rank()), " needs it", call));
+                   team_.Describe(team_.rank()), " needs it", call)));
+}
+
+// Only the operations that cannot finish end, so this rank announces nothing.
+absl::Status Health::WithdrawInTurn(absl::Status cause) {
   cause.SetPayload(kRevokedByPeer, absl::Cord());
   if (failure_.Cancel(cause)) {
     Log(LogLevel::kError, cause.message());

@@ -62,6 +62,7 @@ class Health : public TeamObserver {
   enum Absence : uint8_t { kLeft = 1, kWithdrawn = 2 };
 
   absl::Status FailWithdrawn(std::string_view peer, std::string_view call);
+  absl::Status WithdrawInTurn(absl::Status cause);
 
   Team& team_;
   Cancellation failure_;

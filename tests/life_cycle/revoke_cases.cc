@@ -144,6 +144,24 @@ void CheckPeersRevoke(Participant& me, bool enqueued_first) {
   Destroy(comm);
 }
 
+// The last rank waits for one that leaves without revoking.
+void CheckLeavingAfterARevoke(Participant& me) {
+  Step("rank 0 revokes, and then the others leave");
+  Comm comm = Join(me);
+  if (me.index() == 0) End(comm, Ending::kRevoke);
+  // Once this is made, all have heard of the revoke.
+  Comm child = Making::Split(me, comm, std::vector<int>(me.count()), me.Everyone()).Make();
+  Destroy(child);
+  const bool waits = me.index() == me.count() - 1;
+  if (waits) me.lane().Start(comm, Work::kReceive, me.large());
+  me.Barrier();
+  if (waits) {
+    Require(me.lane().Drain());
+    ExpectResult(StateAfter(ncclSuccess, comm), ncclRemoteError);
+  }
+  Destroy(comm);
+}
+
 // Revokes a new non-blocking communicator, and does not ask how that went.
 Comm RevokedUnpolled(Participant& me) {
   Making init = Making::Init(me, me.Everyone(), 0);
@@ -180,6 +198,7 @@ void CheckAll(Participant& me, int hosts) {
     CheckPeersRevoke(me, /*enqueued_first=*/choice);
   }
   CheckSplitOfRevoked(me);
+  CheckLeavingAfterARevoke(me);
   CheckRecovery(me, Busy::kIdle, /*drains=*/false, {});
   CheckRecovery(me, Busy::kAllReducing, /*drains=*/true, {});
   CheckRecovery(me, Busy::kIdle, /*drains=*/false, last_of_each);
