@@ -24,7 +24,7 @@ absl::Status CheckSimInfo(const ncclSimInfo_t* info) {
 ncclResult_t pncclGroupSimulateEnd(ncclSimInfo_t* simInfo) {
   return rccl::Serve("ncclGroupSimulateEnd", [&]() -> absl::StatusOr<rccl::Completion> {
     // The group ends all the same.
-    const absl::Status valid = rccl::CheckSimInfo(simInfo);
+    absl::Status valid = rccl::CheckSimInfo(simInfo);
     rccl::ThisGroup().Fail(valid);
     std::optional<double> microseconds;
     absl::StatusOr<rccl::Completion> ended = rccl::ThisGroup().Simulate(microseconds);

@@ -93,8 +93,9 @@ void CheckManyHosts(Rank& rank) {
                                     .seed = rank.seed()}};
   RunCalls(rank, member, calls);
   Script messages(rank, rank.device());
-  for (int distance = 0; distance < rank.count(); ++distance)
+  for (int distance = 0; distance < rank.count(); ++distance) {
     messages.AddRing(member, 700, distance);
+  }
   messages.Run(Grouping::kSections);
   rank.Destroy(member);
 }

@@ -75,7 +75,14 @@ size_t InPlaceBytes(const Options& options) { return options.has_streams() ? 256
 int64_t CountInPlace(const Options& options, const Member& member, std::span<const Call> calls) {
   return std::ranges::count_if(calls, [&](const Call& call) {
     const reference::Part part(call, member.world, member.rank);
-    if (call.collective == Collective::kAlltoAllv) return !part.in_place();
+    if (call.collective == Collective::kAlltoAllv) {
+      // Buffers that nothing is taken from do not overlap.
+      for (int rank = 0; part.in_place() && rank < member.world.rank_count; ++rank) {
+        const reference::Blocks blocks = reference::Part(call, member.world, rank).SendBlocks();
+        if (std::ranges::max(blocks.counts) != 0) return false;
+      }
+      return true;
+    }
     if (call.collective == Collective::kAlltoAll && part.in_place()) return false;
     return std::max(part.SendBytes(), part.ReceiveBytes()) >= InPlaceBytes(options);
   });

@@ -25,8 +25,9 @@ constexpr topology::LinkCosts kCosts = {.launch_us = 4,
 
 Placement Hosts(int hosts, int ranks_on_host) {
   std::vector<std::string> keys;
-  for (int host = 0; host < hosts; ++host)
+  for (int host = 0; host < hosts; ++host) {
     keys.insert(keys.end(), ranks_on_host, absl::StrCat(host));
+  }
   return Placement(keys);
 }
 

@@ -79,16 +79,16 @@ void Chooser::Decide(Call& call) const {
   const Candidates candidates = CandidatesFor(call);
   // Within a host the standard method has kernels of its own, which the model does not know.
   const Candidate& standard = candidates[static_cast<int>(Algorithm::kStandard)];
-  const Candidate* own = !model_.spans_hosts() && standard.allowed
-                             ? &standard
-                             : Fastest(candidates, [](const Candidate&) { return true; });
-  call.method = (tuner_ != nullptr ? Tune(call, candidates, *own) : *own).method;
+  const Candidate* chosen = !model_.spans_hosts() && standard.allowed
+                                ? &standard
+                                : Fastest(candidates, [](const Candidate&) { return true; });
+  if (const Candidate* tuned = tuner_ != nullptr ? Tune(call, candidates) : nullptr) chosen = tuned;
+  call.method = (chosen != nullptr ? *chosen : standard).method;
 }
 
-const Candidate& Chooser::Tune(Call& call, const Candidates& candidates,
-                               const Candidate& own) const {
+const Candidate* Chooser::Tune(Call& call, const Candidates& candidates) const {
   const std::optional<NcclFunction> function = FunctionOf(call.collective);
-  if (!function) return own;
+  if (!function) return nullptr;
   const Candidate* rows[kNcclAlgorithms] = {};
   Tuner::Times times;
   times.fill(Tuner::kUnavailable);
@@ -103,7 +103,7 @@ const Candidate& Chooser::Tune(Call& call, const Candidates& candidates,
   const bool has_blocks = InputHasBlocks(call.collective) || OutputHasBlocks(call.collective);
   const Tuner::Advice advice = tuner_->Ask(*function, call.size_bytes(), has_blocks, times);
   if (call.max_blocks == 0) call.max_blocks = std::clamp<int>(advice.blocks, 0, UINT8_MAX);
-  return advice.algorithm ? *rows[static_cast<int>(*advice.algorithm)] : own;
+  return advice.algorithm ? rows[static_cast<int>(*advice.algorithm)] : nullptr;
 }
 
 }  // namespace rccl

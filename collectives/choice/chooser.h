@@ -43,7 +43,8 @@ class Chooser {
 
  private:
   void Decide(Call& call) const;
-  const Candidate& Tune(Call& call, const Candidates& candidates, const Candidate& own) const;
+  // Null if the tuner has no wish.
+  const Candidate* Tune(Call& call, const Candidates& candidates) const;
 
   const CostModel model_;
   const AlgorithmRules rules_;

@@ -57,8 +57,9 @@ std::optional<Method> CostModel::MethodOf(const Call& call, Algorithm algorithm)
       break;
   }
   if (IsDirect(collective)) return Method{.passes = static_cast<uint32_t>(spreads_.direct_passes)};
-  if (HasBlocks(collective))
+  if (HasBlocks(collective)) {
     return Method{.passes = static_cast<uint32_t>(spreads_.blocked.passes)};
+  }
   if (hosts_ == 1) return plain;
   const Spread* best = &spreads_.sliced.back();
   double least = Microseconds(OfTree(call, *best, true));

@@ -47,8 +47,10 @@ std::vector<std::string> FileNames(const std::string& setting) {
 
 // What all versions begin with. The first two functions' parameters depend on the version.
 struct Tuner::Plugin {
+  // A plugin has types of its own for what the pointers point to.
   template <typename... Arguments>
-  static bool Call(void (*function)(), Arguments... arguments) {
+  __attribute__((no_sanitize("function"))) static bool Call(void (*function)(),
+                                                            Arguments... arguments) {
     return reinterpret_cast<int (*)(Arguments...)>(function)(arguments...) == 0;
   }
 

@@ -64,11 +64,12 @@ absl::StatusOr<Agreement> Agreement::Reach(std::span<const std::string_view> car
     }
     // A rank that could not open its GPU has no compute units, and says why itself.
     if (!budget.on_gpu || own.compute_units == 0) continue;
-    uint32_t sharers = 0;
+    uint32_t sharers = 1;
     for (const int other : agreement.placement.neighbours(rank)) {
       if (facts[other].uuid != own.uuid || facts[other].pci_bus_id != own.pci_bus_id) continue;
+      if (other == rank) continue;
       ++sharers;
-      if (other == rank || own.may_share_gpu != 0) continue;
+      if (own.may_share_gpu != 0) continue;
       const std::string_view bus_id(own.pci_bus_id.data(),
                                     strnlen(own.pci_bus_id.data(), own.pci_bus_id.size()));
       return Refuse(describe(rank), " and ", describe(other), " both use the GPU at ", bus_id,

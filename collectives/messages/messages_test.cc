@@ -36,8 +36,9 @@ TEST(BundleTest, ManyFarPeersTakeTurnsByDistance) {
   std::vector<Call> calls;
   for (int peer = 0; peer < kRanks; ++peer) {
     hosts.push_back(std::to_string(peer));
-    for (const Collective kind : {kSendTo, kReceiveFrom})
+    for (const Collective kind : {kSendTo, kReceiveFrom}) {
       calls.push_back(MessageCall(kind, peer, 1));
+    }
   }
   ASSERT_OK_AND_ASSIGN(const std::vector<Bundle> bundles,
                        Bundle::Of(calls, Placement(hosts), kRank, NoOffer));

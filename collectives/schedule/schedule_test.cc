@@ -159,7 +159,7 @@ void VerifyAllSchedules(const std::vector<int>& hosts, size_t units, std::mt1993
           .root = static_cast<int>(pick(hosts.size())),
           .count = (1 + pick(blocks ? std::max<size_t>(units / hosts.size(), 1) : units)) * kUnit,
           .method = method};
-      const uint32_t least = ordered ? job.spreads().least_slot_bytes : 2 * job.ranks() * kUnit;
+      const uint32_t least = ordered ? job.spreads().least_slot_bytes : kUnit * 2 * job.ranks();
       const Capacity capacity{.max_lanes = 1 + pick(4),
                               .slot_bytes = least + (pick(2) ? 0 : pick(200) * 16),
                               .lane_bytes = 16U << pick(7),
@@ -222,8 +222,9 @@ TEST(ScheduleTest, IsRightWhereOneNodeIsFarSmallerThanItsSiblings) {
 
 std::vector<int> RemotePeers(const Plan& plan, int neighbours) {
   std::vector<int> peers;
-  for (int link = neighbours; link < plan.link_count; ++link)
+  for (int link = neighbours; link < plan.link_count; ++link) {
     peers.push_back(plan.links[link].peer);
+  }
   return peers;
 }
 

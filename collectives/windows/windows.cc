@@ -44,7 +44,7 @@ absl::StatusOr<uintptr_t> Windows::Open(Team& team, const Health& health,
   window->number = ++opened_;
   window->symmetric = symmetric;
   if (landing_ != nullptr) landing_->Open(handle, buffer);
-  const absl::Status status = Confer(team, health, limit, *window);
+  absl::Status status = Confer(team, health, limit, *window);
   {
     const absl::MutexLock lock(&mutex_);
     windows_[handle] = std::move(window);

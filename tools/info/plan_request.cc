@@ -88,10 +88,11 @@ absl::StatusOr<std::vector<int>> ReadHosts(const Reader& flags) {
   for (const std::string_view word : absl::StrSplit(text, ',', absl::SkipWhitespace())) {
     int& size = sizes.emplace_back();
     if (!absl::SimpleAtoi(word, &size) || size < 1 || size > kMaxLocalRanks ||
-        (ranks += size) > kMaxTeamSize) {
+        ranks + size > kMaxTeamSize) {
       sizes.clear();
       break;
     }
+    ranks += size;
   }
   if (sizes.empty()) {
     return flags.Refuse(

@@ -128,8 +128,9 @@ TEST_P(NetConformance, EachEndMayHaveItsOwnPieces) {
   };
   const auto join = [](NetPieces pieces) {
     Bytes bytes;
-    for (const std::span<std::byte> piece : pieces)
+    for (const std::span<std::byte> piece : pieces) {
       bytes.insert(bytes.end(), piece.begin(), piece.end());
+    }
     return bytes;
   };
   for (const size_t most : {300, 70'000}) {

@@ -166,8 +166,9 @@ class TcpSender final : public NetSender {
     Pieces& message = messages_[posted_++ % kMaxNetRequests];
     message.Assign(pieces);
     const size_t count = StripeCount(message.size_bytes, flows_.size());
-    for (size_t i = 0; i < count; ++i)
+    for (size_t i = 0; i < count; ++i) {
       flows_[i].Post(message, Stripe(message.size_bytes, i, count));
+    }
     return true;
   }
 

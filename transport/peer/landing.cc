@@ -169,8 +169,9 @@ std::span<std::byte> Landing::RoomAt(uint64_t address) const {
   std::span<std::byte> room;
   for (const auto& [handle, memory] : open_) {
     const uint64_t offset = address - reinterpret_cast<uintptr_t>(memory.data());
-    if (offset < memory.size() && memory.size() - offset > room.size())
+    if (offset < memory.size() && memory.size() - offset > room.size()) {
       room = memory.subspan(offset);
+    }
   }
   return room;
 }

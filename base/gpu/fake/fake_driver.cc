@@ -58,14 +58,21 @@ WorkPtr MakeWork(int device, uint32_t parts, std::function<void(uint32_t, uint64
 
 // Release and acquire: a write publishes the stream's earlier work to whoever awaits it.
 void RunWordStep(const WordStep& step, uint64_t& word) {
+  // Each rank maps shared host memory for itself, and ThreadSanitizer sees no order between two
+  // addresses. So the order also goes through a word for this place in any page.
+  static constinit std::atomic<uint64_t> proxies[512];
+  std::atomic<uint64_t>& proxy =
+      proxies[reinterpret_cast<uintptr_t>(&word) / sizeof word % std::size(proxies)];
   const std::atomic_ref<uint64_t> atomic(word);
   if (step.kind == WordStep::kWrite) {
+    proxy.fetch_add(1, std::memory_order_release);
     atomic.store(step.value, std::memory_order_release);
     return;
   }
   while (atomic.load(std::memory_order_acquire) != step.value) {
     absl::SleepFor(absl::Microseconds(50));
   }
+  static_cast<void>(proxy.load(std::memory_order_acquire));
 }
 
 class FakeDriver final : public Driver {
