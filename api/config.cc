@@ -123,12 +123,20 @@ absl::StatusOr<CommunicatorConfig> ReadConfig(const ncclConfig_t* config) {
   if (config == nullptr) return CommunicatorConfig();
   const Versioned fields(config);
   RETURN_IF_ERROR(fields.Check("NCCL_CONFIG_INITIALIZER", kFields, kMinCtas, kMaxCtas));
-  return CommunicatorConfig{.blocking = fields.Get(kBlocking) != 0,
-                            .min_ctas = fields.Get(kMinCtas),
-                            .max_ctas = fields.Get(kMaxCtas),
-                            .cta_policy = fields.Get(kPolicy).value_or(0),
-                            .split_share = fields.Get(kSplitShare) == 1,
-                            .shrink_share = fields.Get(kShrinkShare) == 1};
+  const char* net_name =
+      fields.At<const char*>(offsetof(ncclConfig_t, netName), NCCL_VERSION(2, 17, 0))
+          .value_or(nullptr);
+  const int traffic_class =
+      fields.At<int>(offsetof(ncclConfig_t, trafficClass), NCCL_VERSION(2, 26, 0)).value_or(-1);
+  return CommunicatorConfig{
+      .blocking = fields.Get(kBlocking) != 0,
+      .min_ctas = fields.Get(kMinCtas),
+      .max_ctas = fields.Get(kMaxCtas),
+      .cta_policy = fields.Get(kPolicy).value_or(0),
+      .split_share = fields.Get(kSplitShare) == 1,
+      .shrink_share = fields.Get(kShrinkShare) == 1,
+      .net_name = net_name != nullptr ? net_name : "",
+      .traffic_class = traffic_class >= 0 ? std::optional(traffic_class) : std::nullopt};
 }
 
 absl::Status ReadCollConfig(const ncclCollConfig_t* config, Call& call, int& policy) {

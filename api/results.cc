@@ -6,6 +6,8 @@
 #include <string>
 #include <utility>
 
+#include "base/result_code.h"
+
 namespace rccl {
 namespace {
 
@@ -32,25 +34,7 @@ ThreadState& ThisThread() {
 }  // namespace
 
 ncclResult_t ResultOf(const absl::Status& status) {
-  switch (status.code()) {
-    case absl::StatusCode::kOk:
-      return ncclSuccess;
-    case absl::StatusCode::kInvalidArgument:
-      return ncclInvalidArgument;
-    case absl::StatusCode::kFailedPrecondition:
-    case absl::StatusCode::kCancelled:
-      return ncclInvalidUsage;
-    case absl::StatusCode::kUnavailable:
-      return ncclRemoteError;
-    case absl::StatusCode::kDeadlineExceeded:
-      return ncclTimeout;
-    case absl::StatusCode::kAborted:
-      return ncclUnhandledCudaError;
-    case absl::StatusCode::kInternal:
-      return ncclInternalError;
-    default:
-      return ncclSystemError;
-  }
+  return static_cast<ncclResult_t>(ResultCodeOf(status));
 }
 
 ncclResult_t ResultOf(Completion completion) {

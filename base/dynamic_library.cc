@@ -8,6 +8,11 @@
 #include "absl/strings/str_join.h"
 
 namespace rccl {
+namespace {
+
+constexpr std::string_view kAbsent = "not found";
+
+}  // namespace
 
 absl::StatusOr<DynamicLibrary> DynamicLibrary::Open(std::span<const std::string> names) {
   for (const std::string& name : names) {
@@ -24,7 +29,11 @@ absl::StatusOr<DynamicLibrary> DynamicLibrary::Open(std::span<const std::string>
     if (!absent && reason.empty()) reason = error;
   }
   return absl::NotFoundError(absl::StrCat("cannot load ", absl::StrJoin(names, " or "), ": ",
-                                          reason.empty() ? "not found" : reason));
+                                          reason.empty() ? kAbsent : reason));
+}
+
+bool DynamicLibrary::IsAbsence(const absl::Status& error) {
+  return error.message().ends_with(absl::StrCat(": ", kAbsent));
 }
 
 std::optional<std::string> DynamicLibrary::LoadedPath(std::string_view prefix) {

@@ -17,6 +17,8 @@ class DynamicLibrary {
   // The first of `names` (sonames or paths) that loads, preferring any that the process has
   // already. kNotFound, with the loader's reason, if none does.
   static absl::StatusOr<DynamicLibrary> Open(std::span<const std::string> names);
+  // Whether that error means that none is there, rather than that one is broken.
+  static bool IsAbsence(const absl::Status& error);
 
   // The path of a loaded library whose file name starts with `prefix`, wherever it came from.
   static std::optional<std::string> LoadedPath(std::string_view prefix);

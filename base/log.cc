@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/synchronization/mutex.h"
+#include "base/log_relay.h"
 #include "base/status.h"
 
 namespace rccl {
@@ -21,6 +22,7 @@ namespace {
 
 // Relaxed everywhere: it guards no other data.
 std::atomic<LogLevel> configured_level = LogLevel::kError;
+std::atomic<void (*)(LogLevel, std::string_view)> configured_relay = nullptr;
 
 struct Sink {
   absl::Mutex mutex;
@@ -61,6 +63,11 @@ void ConfigureLog(LogLevel level, std::string_view file) {
   if (!opened.ok()) Log(LogLevel::kError, opened.message());
 }
 
+void RelayLog(void (*relay)(LogLevel level, std::string_view text)) {
+  configured_relay.store(relay);
+  configured_level.store(LogLevel::kInfo, std::memory_order_relaxed);
+}
+
 bool LogEnabled(LogLevel level) {
   return level <= configured_level.load(std::memory_order_relaxed);
 }
@@ -68,6 +75,7 @@ bool LogEnabled(LogLevel level) {
 void Log(LogLevel level, std::string_view text) {
   const bool warning = level == LogLevel::kError || level == LogLevel::kWarn;
   if (!warning && !LogEnabled(level)) return;
+  if (const auto relay = configured_relay.load()) return relay(level, text);
   Sink& sink = TheSink();
   const absl::MutexLock lock(&sink.mutex);
   if (warning) sink.last_warning = text;

@@ -81,6 +81,25 @@ bool ParseCount(std::string_view text, std::optional<int>& field) {
   return true;
 }
 
+template <int kMost, typename Field>
+bool ParseUpTo(std::string_view text, Field& field) {
+  const std::optional<int64_t> value = ToInteger(text);
+  if (!value || *value > kMost) return false;
+  if (*value >= 0) field = static_cast<int>(*value);
+  return true;
+}
+
+// The numbers are those of NCCL's older settings of a distance.
+bool ParseMergeLevel(std::string_view text, std::string& field) {
+  constexpr std::pair<std::string_view, std::string_view> kLevels[] = {
+      {"LOC", "LOC"}, {"PORT", "PORT"}, {"PIX", "PIX"}, {"PXB", "PXB"},
+      {"PHB", "PHB"}, {"SYS", "SYS"},   {"0", "LOC"},   {"1", "PIX"},
+      {"2", "PXB"},   {"3", "PHB"},     {"4", "SYS"}};
+  const std::optional<std::string_view> level = FindWord(text, kLevels);
+  if (level) field = *level;
+  return level.has_value();
+}
+
 template <int64_t kLeast, int64_t kMost>
 bool ParseBytes(std::string_view text, std::optional<size_t>& field) {
   constexpr std::pair<std::string_view, int> kShifts[] = {
@@ -251,6 +270,40 @@ constexpr auto kTable = std::to_array<Setting>({
      Into<ParseCount, &Settings::sockets_per_thread>},
     {"NCCL_SOCKET_NTHREADS", kCount, "Multiplies NCCL_NSOCKS_PERTHREAD, and starts no thread",
      Into<ParseCount, &Settings::socket_threads>},
+    {"NCCL_NET", "IB, Socket or a plugin's name", "The network between hosts",
+     Into<ParseText, &Settings::net>},
+    {"NCCL_NET_PLUGIN", "a list of libraries or their suffixes, or none",
+     "Net plugins, in the order to try them", Into<ParseText, &Settings::net_plugin>},
+    {"NCCL_NET_MERGE_LEVEL", "LOC, PORT, PIX, PXB, PHB or SYS",
+     "How far apart NICs may be and still fuse", Into<ParseMergeLevel, &Settings::net_merge_level>},
+    {"NCCL_NET_FORCE_MERGE", "groups of NICs such as mlx5_0,mlx5_1;mlx5_2,mlx5_3",
+     "NICs that fuse wherever they are", Into<ParseText, &Settings::net_force_merge>},
+    {"NCCL_IB_DISABLE", kSwitch, "Turns the verbs transport off",
+     Into<ParseSwitch<bool>, &Settings::ib_disable>},
+    {"NCCL_IB_HCA", "a list of name:port:rail:plane", "The RDMA ports that may be used",
+     Into<ParseText, &Settings::ib_hca>},
+    {"NCCL_IB_GID_INDEX", "a number up to 255", "The GID that a RoCE port uses",
+     Into<ParseUpTo<255, std::optional<int>>, &Settings::ib_gid_index>},
+    {"NCCL_IB_TC", "a number up to 255", "The traffic class of routed packets",
+     Into<ParseUpTo<255, std::optional<int>>, &Settings::ib_traffic_class>},
+    {"NCCL_IB_SL", "a number up to 15", "The service level",
+     Into<ParseUpTo<15, std::optional<int>>, &Settings::ib_service_level>},
+    {"NCCL_IB_TIMEOUT", kCount,
+     "A packet is sent again after 4.096 µs times 2 to this power; never for 0 or over 31",
+     Into<ParseUpTo<INT_MAX, int>, &Settings::ib_timeout>},
+    {"NCCL_IB_RETRY_CNT", kCount, "How often a packet is sent again; at most 7 count",
+     Into<ParseUpTo<INT_MAX, int>, &Settings::ib_retry_count>},
+    {"NCCL_IB_QPS_PER_CONNECTION", kCount,
+     "Queue pairs for each port of a connection; at most 128 in all are used",
+     Into<ParseCount, &Settings::ib_queue_pairs>},
+    {"NCCL_IB_PCI_RELAXED_ORDERING", kSwitch,
+     "Lets NICs reorder their writes over PCIe, where they can",
+     Into<ParseSwitch<bool>, &Settings::ib_relaxed_ordering>},
+    {"NCCL_IB_MERGE_NICS", kSwitch, "Lets NICs fuse",
+     Into<ParseSwitch<bool>, &Settings::ib_merge_nics>},
+    {"NCCL_IB_WARN_RAIL_LOCAL", kSwitch,
+     "Warns when the ends of a connection use different NICs of their hosts",
+     Into<ParseSwitch<bool>, &Settings::ib_warn_rail_local>},
     {"RCCL_INIT_TIMEOUT", "seconds above 0, a time such as 5m, or inf",
      "How long a new communicator waits for its ranks",
      Into<ParseTimeout, &Settings::init_timeout>},

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
@@ -43,8 +44,28 @@ struct Settings {
   bool shm_disable = false;                           // NCCL_SHM_DISABLE
   std::optional<int> sockets_per_thread;              // NCCL_NSOCKS_PERTHREAD
   std::optional<int> socket_threads;                  // NCCL_SOCKET_NTHREADS
+  std::string net;                                    // NCCL_NET
+  std::string net_plugin;                             // NCCL_NET_PLUGIN
+  std::string net_merge_level = "PORT";               // NCCL_NET_MERGE_LEVEL
+  std::string net_force_merge;                        // NCCL_NET_FORCE_MERGE
+  bool ib_disable = false;                            // NCCL_IB_DISABLE
+  std::string ib_hca;                                 // NCCL_IB_HCA
+  std::optional<int> ib_gid_index;                    // NCCL_IB_GID_INDEX
+  std::optional<int> ib_traffic_class;                // NCCL_IB_TC
+  std::optional<int> ib_service_level;                // NCCL_IB_SL
+  int ib_timeout = 20;                                // NCCL_IB_TIMEOUT
+  int ib_retry_count = 7;                             // NCCL_IB_RETRY_CNT
+  std::optional<int> ib_queue_pairs;                  // NCCL_IB_QPS_PER_CONNECTION
+  bool ib_relaxed_ordering = true;                    // NCCL_IB_PCI_RELAXED_ORDERING
+  bool ib_merge_nics = true;                          // NCCL_IB_MERGE_NICS
+  bool ib_warn_rail_local = false;                    // NCCL_IB_WARN_RAIL_LOCAL
   absl::Duration init_timeout = absl::Minutes(10);    // RCCL_INIT_TIMEOUT, in seconds
   absl::Duration destroy_timeout = absl::Seconds(5);  // RCCL_DESTROY_TIMEOUT, likewise
+
+  // Of a TCP connection, before any limit.
+  int64_t sockets() const {
+    return int64_t{sockets_per_thread.value_or(1)} * socket_threads.value_or(1);
+  }
 
   bool operator==(const Settings&) const = default;
 };

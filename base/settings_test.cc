@@ -54,6 +54,14 @@ TEST(Settings, EachNameSetsItsOwnField) {
       {{{"NCCL_MAX_CTAS", "+3"}}, {.max_ctas = 3}},
       {{{"NCCL_MAX_NCHANNELS", "4"}}, {.max_ctas = 4}},
       {{{"NCCL_BUFFSIZE", "4096"}}, {.buffer_bytes = 4096}},
+      {{{"NCCL_NET", "AWS Libfabric"}}, {.net = "AWS Libfabric"}},
+      {{{"NCCL_NET_MERGE_LEVEL", "pix"}}, {.net_merge_level = "PIX"}},
+      {{{"NCCL_NET_MERGE_LEVEL", "3"}}, {.net_merge_level = "PHB"}},
+      {{{"NCCL_IB_GID_INDEX", "3"}}, {.ib_gid_index = 3}},
+      {{{"NCCL_IB_GID_INDEX", "-1"}}, {}},
+      {{{"NCCL_IB_TC", "0x6a"}}, {.ib_traffic_class = 106}},
+      {{{"NCCL_IB_TIMEOUT", "22"}}, {.ib_timeout = 22}},
+      {{{"NCCL_IB_PCI_RELAXED_ORDERING", "2"}}, {}},
       {{{"RCCL_REDUCTION_ORDER", "ANY"}}, {.any_order = true}},
       {{{"RCCL_REDUCTION_ORDER", "Fixed"}}, {}},
       {{{"NCCL_TUNER_PLUGIN", "ofi"}}, {.tuner_plugin = "ofi"}},
@@ -160,6 +168,8 @@ TEST(Settings, ABadValueIsNamedWithWhatWouldDo) {
       {"NCCL_CTA_POLICY", {"4", "none", "ZERO|", "ZERO,DEFAULT"}},
       {"NCCL_MAX_CTAS", {"many", "1.5", "4k", "2147483648", "99999999999999999999"}},
       {"NCCL_BUFFSIZE", {"0", "4095", "3k", "3G", "-1M", "M", "4T", "9007199254740992G"}},
+      {"NCCL_IB_SL", {"16", "high"}},
+      {"NCCL_NET_MERGE_LEVEL", {"NVL", "5"}},
       {"RCCL_INIT_TIMEOUT", {"0", "0s", "-1", "-inf", "nan", "soon"}}};
   for (const auto& [name, texts] : cases) {
     for (const char* text : texts) {

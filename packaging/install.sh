@@ -15,7 +15,7 @@ put() {
   mv -fT "$prefix/$2.new" "$prefix/$2"
 }
 
-for folder in bin include/rccl lib/cmake/rccl lib/pkgconfig share/doc/rccl; do
+for folder in bin include/rccl lib/cmake/rccl lib/pkgconfig lib/rccl share/doc/rccl; do
   if ! mkdir -p "$prefix/$folder" 2>/dev/null || [[ ! -w $prefix/$folder ]]; then
     echo "install: cannot write to $prefix/$folder" >&2
     exit 1
@@ -28,6 +28,10 @@ for soname in librccl.so.1 libnccl.so.2; do
   ln -sfT "$soname" "$prefix/lib/$file"
   sed "s/@NAME@/$name/; s/@VERSION@/$version/" packaging/library.pc.in | put 644 "lib/pkgconfig/$name.pc"
 done
+
+# Apart from the libraries, or NCCL and RCCL would load it unasked.
+put 755 lib/rccl/librccl-net.so <librccl-net.so
+ln -sfT librccl-net.so "$prefix/lib/rccl/libnccl-net.so"
 
 # Both are the whole header, since build systems search nccl.h's text for the version.
 put 644 include/rccl/rccl.h <$header

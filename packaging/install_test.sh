@@ -34,6 +34,8 @@ lib/librccl.so librccl.so.1
 lib/librccl.so.1 755
 lib/pkgconfig/nccl.pc 644
 lib/pkgconfig/rccl.pc 644
+lib/rccl/libnccl-net.so librccl-net.so
+lib/rccl/librccl-net.so 755
 share/doc/rccl/LICENSE 644" \
     "$(find "$prefix" -type f -printf '%P %m\n' -o -type l -printf '%P %l\n' | LC_ALL=C sort)"
 }

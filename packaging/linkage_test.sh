@@ -24,9 +24,14 @@ test_exports_what_the_header_declares() {
   done
 }
 
+test_the_net_plugin_exports_only_its_tables() {
+  expect_equal "$(printf 'ncclNetPlugin_v%d\n' 10 11 12)" \
+    "$(llvm-nm --dynamic --defined-only --just-symbol-name librccl-net.so)"
+}
+
 test_needs_only_glibc() {
   local library needed
-  for library in "${libraries[@]}"; do
+  for library in "${libraries[@]}" librccl-net.so; do
     needed=$(dynamic_entries "$library" NEEDED)
     grep -qx libc.so.6 <<<"$needed"
     expect_equal "" "$(grep -Ev '^(lib(c|m|dl|rt|pthread)|ld-linux-x86-64)\.so' <<<"$needed")"

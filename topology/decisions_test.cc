@@ -259,7 +259,7 @@ TEST_F(DecisionsTest, PeersMeetOnARailThatIsNearToBoth) {
   }
   const auto rails = [&](int gpu) {
     const std::vector<FusedNic> nics = FuseNics(machine_, {}).value();
-    return RailsOf(ShareNics(machine_, nics, PlacesOfRanks(machine_))[gpu], nics);
+    return RailsOf(ShareNics(machine_, nics, PlacesOfRanks(machine_))[gpu], nics).all();
   };
   for (const int gpu : {0, 1, 2, 3}) EXPECT_EQ(CommonRail(rails(gpu), rails(gpu)), gpu);
   EXPECT_EQ(CommonRail(rails(2), rails(3)), 2);
@@ -268,6 +268,19 @@ TEST_F(DecisionsTest, PeersMeetOnARailThatIsNearToBoth) {
   const std::vector<int> on_a_whole_host = rails(2);
   machine_.nics.erase(machine_.nics.begin() + 2);
   EXPECT_EQ(CommonRail(on_a_whole_host, rails(2)), 3);
+}
+
+TEST(NicTowardsTest, SharedRailsTakeTurnsAndASpareBeatsCrossingRails) {
+  const std::vector<FusedNic> nics = {{.rail = 5}, {.rail = 6}, {.rail = 7}};
+  const NicShare share{.nics = {1, 0}, .spares = {2}};
+  const auto turns = [&](const Rails& peer) {
+    return std::vector{NicTowards(share, nics, peer, 0), NicTowards(share, nics, peer, 1)};
+  };
+  using Nics = std::vector<size_t>;
+  EXPECT_EQ(turns({{5, 6}, {}}), Nics({0, 1}));
+  EXPECT_EQ(turns({{6, 9}, {5}}), Nics({1, 1}));
+  EXPECT_EQ(turns({{7}, {}}), Nics({2, 2}));
+  EXPECT_EQ(turns({{8}, {9}}), Nics({1, 0}));
 }
 
 }  // namespace

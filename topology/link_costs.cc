@@ -52,6 +52,15 @@ LinkCosts CostsOfGpuRank(const Machine& machine, const std::optional<BusId>& gpu
       machine);
 }
 
+LinkCosts OverRdma(LinkCosts over_tcp, const NicSpeeds& speeds) {
+  LinkCosts costs = over_tcp;
+  costs.net_us /= 2;
+  costs.message_us = 1;
+  costs.net_gb_per_s = static_cast<float>(speeds.rank_mbit_s) / 8000;
+  costs.host_gb_per_s = static_cast<float>(speeds.host_mbit_s) / 8000;
+  return costs;
+}
+
 LinkCosts Worst(const LinkCosts& a, const LinkCosts& b) {
   return {.launch_us = std::max(a.launch_us, b.launch_us),
           .local_us = std::max(a.local_us, b.local_us),

@@ -1,6 +1,7 @@
 // What moving data costs a rank. Modelled: round figures, and the speeds of its machine's links.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 
 #include "topology/machine.h"
@@ -21,6 +22,13 @@ LinkCosts CostsOfCpuRank(const Machine& machine);
 // A GPU that is not known counts as one on PCIe.
 LinkCosts CostsOfGpuRank(const Machine& machine, const std::optional<BusId>& gpu,
                          int ranks_on_host);
+
+// Of the NICs of a network other than TCP.
+struct NicSpeeds {
+  int64_t rank_mbit_s = 0;
+  int64_t host_mbit_s = 0;
+};
+LinkCosts OverRdma(LinkCosts over_tcp, const NicSpeeds& speeds);
 
 LinkCosts Worst(const LinkCosts& a, const LinkCosts& b);
 

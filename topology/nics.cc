@@ -105,6 +105,14 @@ std::vector<size_t> NearestNics(const Machine& machine, std::span<const FusedNic
 
 }  // namespace
 
+FusionPolicy FusionPolicy::From(const Settings& settings) {
+  FusionPolicy policy{.enabled = settings.ib_merge_nics, .forced = settings.net_force_merge};
+  for (int kind = 0; kind <= static_cast<int>(PathKind::kSystem); ++kind) {
+    if (settings.net_merge_level == Name(PathKind(kind))) policy.farthest = PathKind(kind);
+  }
+  return policy;
+}
+
 absl::StatusOr<std::vector<FusedNic>> FuseNics(const Machine& machine, const FusionPolicy& policy) {
   std::set<size_t> free;
   for (size_t i = 0; i < machine.nics.size(); ++i) free.insert(i);
@@ -213,11 +221,16 @@ std::vector<Place> PlacesOfRanks(const Machine& machine) {
   return places;
 }
 
-std::vector<int> RailsOf(const NicShare& share, std::span<const FusedNic> nics) {
-  std::vector<int> rails;
-  for (const std::vector<size_t>* list : {&share.nics, &share.spares}) {
-    for (const size_t nic : *list) rails.push_back(nics[nic].rail);
-  }
+std::vector<int> Rails::all() const {
+  std::vector<int> rails = own;
+  rails.insert(rails.end(), spare.begin(), spare.end());
+  return rails;
+}
+
+Rails RailsOf(const NicShare& share, std::span<const FusedNic> nics) {
+  Rails rails;
+  for (const size_t nic : share.nics) rails.own.push_back(nics[nic].rail);
+  for (const size_t nic : share.spares) rails.spare.push_back(nics[nic].rail);
   return rails;
 }
 
@@ -230,6 +243,22 @@ std::optional<int> CommonRail(std::span<const int> mine, std::span<const int> th
   }
   if (ranked.empty()) return std::nullopt;
   return ranked.begin()->second;
+}
+
+size_t NicTowards(const NicShare& share, std::span<const FusedNic> nics, const Rails& peer,
+                  uint64_t turn) {
+  const Rails mine = RailsOf(share, nics);
+  std::set<int> shared(mine.own.begin(), mine.own.end());
+  std::erase_if(shared, [&](int rail) { return std::ranges::count(peer.own, rail) == 0; });
+  const std::optional<int> rail =
+      shared.empty() ? CommonRail(mine.all(), peer.all())
+                     : *std::next(shared.begin(), static_cast<int>(turn % shared.size()));
+  turn /= std::max<size_t>(shared.size(), 1);
+  for (std::vector<size_t> list : {share.nics, share.spares}) {
+    std::erase_if(list, [&](size_t nic) { return rail && nics[nic].rail != *rail; });
+    if (!list.empty()) return list[turn % list.size()];
+  }
+  return 0;
 }
 
 }  // namespace rccl::topology

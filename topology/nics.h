@@ -9,16 +9,19 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/settings.h"
 #include "topology/machine.h"
 #include "topology/paths.h"
 
 namespace rccl::topology {
 
 struct FusionPolicy {
+  static FusionPolicy From(const Settings& settings);
+
   bool enabled = true;                  // NCCL_IB_MERGE_NICS
   PathKind farthest = PathKind::kPort;  // NCCL_NET_MERGE_LEVEL; kLocal fuses nothing.
   std::string forced{};                 // NCCL_NET_FORCE_MERGE: "mlx5_0,mlx5_1;mlx5_2:1,mlx5_3"
-  size_t max_members = 4;               // What the network's ABI takes.
+  size_t max_members = 8;               // What the network's ABI takes.
 };
 
 // One port, or several that are used as one.
@@ -55,10 +58,21 @@ std::vector<NicShare> ShareNics(const Machine& machine, std::span<const FusedNic
 // and whichever other GPUs take part.
 std::vector<Place> PlacesOfRanks(const Machine& machine);
 
-// The rails of a share, the best first: what a rank tells its peers.
-std::vector<int> RailsOf(const NicShare& share, std::span<const FusedNic> nics);
+// Those of a share, the best first: what a rank tells its peers.
+struct Rails {
+  std::vector<int> all() const;
+
+  std::vector<int> own;
+  std::vector<int> spare;
+};
+Rails RailsOf(const NicShare& share, std::span<const FusedNic> nics);
 
 // The rail that suits two ranks best, if they have any in common. Both get the same answer.
 std::optional<int> CommonRail(std::span<const int> mine, std::span<const int> theirs);
+
+// The NIC for a connection with a peer. Rails that both own take turns; else it is one on their
+// CommonRail; else the rank's own take turns. With the same `turn` both ends take the same rail.
+size_t NicTowards(const NicShare& share, std::span<const FusedNic> nics, const Rails& peer,
+                  uint64_t turn);
 
 }  // namespace rccl::topology

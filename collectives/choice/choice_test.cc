@@ -232,7 +232,7 @@ TEST_F(TunerTest, EveryVersionPicksTheScheduleAndTheBlocks) {
     EXPECT_EQ(plugin.job,
               (version >= 5 ? std::vector<size_t>{6, 2, 7, 3} : std::vector<size_t>{6, 2}));
     EXPECT_EQ(plugin.call, (std::vector<size_t>{2, 600}));
-    EXPECT_EQ(LastWarning(), "tuner: 7% of it");
+    EXPECT_EQ(LastWarning(), "plugin: 7% of it");
   }
 }
 

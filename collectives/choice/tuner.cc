@@ -1,39 +1,18 @@
 #include "collectives/choice/tuner.h"
 
 #include <algorithm>
-#include <cstdarg>
-#include <cstdio>
 #include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/dynamic_library.h"
 #include "base/log.h"
+#include "base/plugin_log.h"
 
 namespace rccl {
 namespace {
 
 constexpr int kProtocols = 3;
-
-using Logger = void(int level, uint64_t subsystem, const char* file, int line, const char* format,
-                    ...);
-
-// NCCL's levels are NONE, VERSION, WARN, INFO and more. RCCL has ERROR after the first.
-template <int kWarn>
-__attribute__((format(printf, 5, 6))) void LogForPlugin(int level, uint64_t /*subsystem*/,
-                                                        const char* /*file*/, int /*line*/,
-                                                        const char* format, ...) {
-  const LogLevel ours = level <= kWarn       ? LogLevel::kWarn
-                        : level == kWarn + 1 ? LogLevel::kInfo
-                                             : LogLevel::kTrace;
-  if (format == nullptr || (ours != LogLevel::kWarn && !LogEnabled(ours))) return;
-  char text[1024];
-  va_list arguments;
-  va_start(arguments, format);
-  vsnprintf(text, sizeof text, format, arguments);
-  va_end(arguments);
-  Log(ours, absl::StrCat("tuner: ", text));
-}
 
 std::vector<std::string> FileNames(const std::string& setting) {
   if (setting.empty()) return {"libnccl-tuner.so", "librccl-tuner.so"};
@@ -67,7 +46,10 @@ std::unique_ptr<Tuner> Tuner::Load(const std::string& setting, const Job& job) {
         absl::StrCat("running without a tuner plugin: ", why));
     return nullptr;
   };
-  const absl::StatusOr<DynamicLibrary> library = DynamicLibrary::Open(FileNames(setting));
+  absl::StatusOr<DynamicLibrary> library = DynamicLibrary::Open(FileNames(setting));
+  if (!library.ok() && setting.empty() && job.net_plugin) {
+    library = DynamicLibrary::Open({&*job.net_plugin, 1});
+  }
   if (!library.ok()) return setting.empty() ? nullptr : give_up(library.status().message());
   const std::string name = library->name().empty() ? "the program" : library->name();
   for (int version = 6; version >= 2; --version) {
@@ -83,7 +65,7 @@ std::unique_ptr<Tuner> Tuner::Load(const std::string& setting, const Job& job) {
 
 bool Tuner::Start(const Job& job) {
   if (plugin_.init == nullptr || plugin_.get_coll_info == nullptr) return false;
-  Logger* const logger = job.on_amd ? LogForPlugin<3> : LogForPlugin<2>;
+  PluginLogger* const logger = LoggerForPlugins(job.on_amd);
   const size_t ranks = ranks_;
   const size_t hosts = job.placement.host_count();
   domains_[0] = job.placement.host_count();

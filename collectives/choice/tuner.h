@@ -19,7 +19,8 @@ class Tuner {
   struct Job {
     uint64_t id;
     const Placement& placement;
-    bool on_amd;  // RCCL numbers the levels of its log otherwise.
+    bool on_amd;                              // RCCL numbers the levels of its log otherwise.
+    std::optional<std::string> net_plugin{};  // Its file, which may have a tuner too.
   };
 
   // In microseconds, by NcclAlgorithm.

@@ -12,6 +12,7 @@
 #include "base/status.h"
 #include "collectives/communicator/agreement.h"
 #include "collectives/communicator/locality.h"
+#include "collectives/communicator/network_choice.h"
 #include "topology/host_key.h"
 #include "transport/control/plain_bytes.h"
 
@@ -85,8 +86,8 @@ absl::Status Engine::Connect(const JoinRequest& request,
   for (int rank = 0; rank < team_->size(); ++rank) cards.push_back(team_->card(rank));
   ASSIGN_OR_RETURN(Agreement agreement,
                    Agreement::Reach(cards, [&](int rank) { return team_->Describe(rank); }));
-  RETURN_IF_ERROR(ApplyTopology(request, team_->rank(),
-                                kernels ? kernels->device->identity() : DeviceIdentity(),
+  const DeviceIdentity device = kernels ? kernels->device->identity() : DeviceIdentity();
+  RETURN_IF_ERROR(ApplyTopology(request, team_->rank(), device,
                                 agreement.placement.host_count() > 1, runtime_->progress()));
 
   ledger_ = request.ledger.lock();
@@ -94,16 +95,15 @@ absl::Status Engine::Connect(const JoinRequest& request,
     ledger_ = std::make_shared<SharedLedger>(Ledger::Create(
         kernels ? std::shared_ptr<Device>(kernels->device) : MakeCpuDevice(), runtime_->reaper()));
   }
-  const Settings& settings = request.settings;
-  const int64_t sockets =
-      int64_t{settings.sockets_per_thread.value_or(1)} * settings.socket_threads.value_or(1);
-  const auto wire = [&] {
+  NetChoice nets;
+  const auto wire = [&]() -> absl::StatusOr<std::unique_ptr<Wiring>> {
+    if (agreement.placement.host_count() > 1 && nets == nullptr) {
+      ASSIGN_OR_RETURN(ChosenNetwork network, ChooseNetwork(request, *team_, device, limit));
+      nets = std::move(network.nets);
+      nic_speeds_ = network.speeds;
+    }
     return Wiring::Connect(*team_, *health_, ledger(), agreement.placement,
-                           {.budget = agreement.budget,
-                            .kinds = agreement.kinds,
-                            .interfaces = settings.socket_ifname,
-                            .sockets = sockets},
-                           limit);
+                           {agreement.budget, agreement.kinds, nets}, limit);
   };
   absl::StatusOr<std::unique_ptr<Wiring>> wired = wire();
   if (Arena::CannotShare(wired.status()) && agreement.placement.largest_host() > 1) {
@@ -136,7 +136,8 @@ absl::Status Engine::AgreeOnChoices(const JoinRequest& request, const WaitLimit&
   std::unique_ptr<Tuner> tuner =
       Tuner::Load(settings.tuner_plugin,
                   {team_->id(), placement,
-                   request.driver != nullptr && request.driver->backend() == Backend::kHip});
+                   request.driver != nullptr && request.driver->backend() == Backend::kHip,
+                   request.plugin != nullptr ? request.plugin->plugin_file : std::nullopt});
   // Otherwise the costs decide nothing, and finding them would slow init down.
   std::string own;
   if (placement.host_count() > 1 || tuner != nullptr) {
@@ -157,8 +158,11 @@ absl::Status Engine::AgreeOnChoices(const JoinRequest& request, const WaitLimit&
 }
 
 absl::StatusOr<topology::LinkCosts> Engine::OwnCosts(const JoinRequest& request) const {
-  return SurveyCosts(request, gpu_ != nullptr ? gpu_->device().identity() : DeviceIdentity(),
-                     static_cast<int>(wiring().neighbours().size()));
+  ASSIGN_OR_RETURN(
+      const topology::LinkCosts costs,
+      SurveyCosts(request, gpu_ != nullptr ? gpu_->device().identity() : DeviceIdentity(),
+                  static_cast<int>(wiring().neighbours().size())));
+  return nic_speeds_ ? OverRdma(costs, *nic_speeds_) : costs;
 }
 
 CostModel Engine::ModelWith(const topology::LinkCosts& costs) const {

@@ -105,6 +105,7 @@ class Engine {
   std::shared_ptr<SharedLedger> ledger_;
   std::unique_ptr<CpuExecutor> cpu_;
   std::unique_ptr<GpuExecutor> gpu_;
+  std::optional<topology::NicSpeeds> nic_speeds_;
   std::optional<topology::LinkCosts> costs_;  // The worst of all ranks, if any looked.
   std::unique_ptr<Chooser> chooser_;
   std::atomic_flag cpu_claimed_;

@@ -6,6 +6,7 @@
 #include "base/gpu/select_driver.h"
 #include "base/log.h"
 #include "base/status.h"
+#include "collectives/communicator/networks.h"
 #include "collectives/communicator/runtime.h"
 
 namespace rccl {
@@ -38,6 +39,12 @@ absl::StatusOr<JoinRequest> JoinRequest::ForDevice(std::optional<int> device) {
   JoinRequest request;
   ASSIGN_OR_RETURN(request.settings, LoadSettings());
   ASSIGN_OR_RETURN(request.driver, gpu::SelectDriver(request.settings.device));
+  request.plugin = &PluginNetwork(
+      request.settings, request.driver != nullptr && request.driver->backend() == Backend::kHip);
+  // Even one that is refused may have set some.
+  if (request.plugin->fabric != nullptr || !request.plugin->warnings.empty()) {
+    ASSIGN_OR_RETURN(request.settings, LoadSettings());
+  }
   if (request.driver == nullptr) {
     // The CPU is as many devices as the application likes.
     request.device = device.value_or(0);

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "base/gpu/driver.h"
@@ -20,17 +21,22 @@ struct CommunicatorConfig {
   // Whether children of that kind keep their memory in this one's ledger.
   bool split_share = false;
   bool shrink_share = false;
+  std::string net_name{};
+  std::optional<int> traffic_class{};
 };
 
+struct Network;
 struct SharedLedger;
 
 struct JoinRequest {
-  // Reads the settings, and binds `device`, or else the calling thread's current one.
+  // Starts any net plugin, reads the settings, and binds `device`, or else the calling thread's
+  // current one.
   static absl::StatusOr<JoinRequest> ForDevice(std::optional<int> device);
 
   Settings settings;
   gpu::Driver* driver = nullptr;  // Null for the CPU.
   int device = 0;
+  const Network* plugin = nullptr;
   CommunicatorConfig config;
   std::weak_ptr<SharedLedger> ledger;  // The parent's, if it shares that.
 };

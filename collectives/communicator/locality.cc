@@ -7,8 +7,10 @@
 #include <set>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "base/log.h"
@@ -31,20 +33,42 @@ bool SameFile(const std::string& a, const std::string& b) {
          first.st_dev == second.st_dev && first.st_ino == second.st_ino;
 }
 
+std::vector<topology::Nic> NicsOf(const Network& network) {
+  std::vector<topology::Nic> nics;
+  nics.reserve(network.nics.size());
+  for (const FabricNic& nic : network.nics) {
+    nics.push_back(
+        {.name = nic.name,
+         .place = {BusIdOf(nic)},
+         .kind = nic.infiniband ? topology::NicKind::kInfiniBand : topology::NicKind::kOtherRdma,
+         .port = nic.port,
+         .speed_mbit_s = nic.speed_mbit_s,
+         .latency_us = nic.latency_us,
+         .guid = nic.guid,
+         .gdr = nic.takes_gpu_memory || nic.takes_dma_buf,
+         .rail = nic.rail});
+  }
+  return nics;
+}
+
 // What the process has found, read and written so far.
 class Surveys {
  public:
   // The result lives as long as the process.
-  absl::StatusOr<const Machine*> MachineFor(gpu::Driver* driver, const std::string& file) {
+  absl::StatusOr<const Machine*> MachineFor(gpu::Driver* driver, const std::string& file,
+                                            const Network* network = nullptr) {
     const absl::MutexLock lock(&mutex_);
-    if (!found_.contains(driver)) {
-      topology::Survey survey = topology::Discover({.driver = driver});
+    const View view(driver, network);
+    if (!found_.contains(view)) {
+      topology::Sources sources{.driver = driver};
+      if (network != nullptr) sources.nics = NicsOf(*network);
+      topology::Survey survey = topology::Discover(sources);
       Tell(survey);
-      found_[driver] = std::move(survey.machine);
+      found_[view] = std::move(survey.machine);
     }
-    const std::pair key(driver, file);
+    const std::pair key(view, file);
     if (!machines_.contains(key)) {
-      ASSIGN_OR_RETURN(topology::Survey survey, topology::ApplyFile({found_[driver], {}}, file));
+      ASSIGN_OR_RETURN(topology::Survey survey, topology::ApplyFile({found_[view], {}}, file));
       Tell(survey);
       machines_[key] = std::move(survey.machine);
     }
@@ -63,13 +87,15 @@ class Surveys {
   }
 
  private:
+  using View = std::pair<gpu::Driver*, const Network*>;
+
   static void Tell(const topology::Survey& survey) {
     for (const std::string& note : survey.notes) Log(LogLevel::kInfo, "topology: " + note);
   }
 
   absl::Mutex mutex_;
-  std::map<gpu::Driver*, Machine> found_ ABSL_GUARDED_BY(mutex_);
-  std::map<std::pair<gpu::Driver*, std::string>, Machine> machines_ ABSL_GUARDED_BY(mutex_);
+  std::map<View, Machine> found_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::pair<View, std::string>, Machine> machines_ ABSL_GUARDED_BY(mutex_);
   std::set<std::pair<const Machine*, std::string>> dumps_ ABSL_GUARDED_BY(mutex_);
 };
 
@@ -118,6 +144,19 @@ absl::Status ApplyTopology(const JoinRequest& request, int rank, const DeviceIde
                        ? absl::StrCat(" runs on ", topology::CpuList(home.cpus), ", ", home.why)
                        : absl::StrCat(" stays where it is: ", moved.message())));
   return absl::OkStatus();
+}
+
+absl::StatusOr<const Machine*> MachineWith(const JoinRequest& request, const Network& network) {
+  return PerProcess<Surveys>().MachineFor(request.driver, request.settings.topology_file, &network);
+}
+
+// The last one in the path: a device such as virtio's lies below its PCI function.
+std::optional<topology::BusId> BusIdOf(const FabricNic& nic) {
+  std::optional<topology::BusId> last;
+  for (const std::string_view name : absl::StrSplit(nic.pci_path, '/')) {
+    if (const auto id = topology::BusId::Parse(name)) last = id;
+  }
+  return last;
 }
 
 absl::StatusOr<topology::LinkCosts> SurveyCosts(const JoinRequest& request,

@@ -1,9 +1,12 @@
 // What a new rank does about its host's topology.
 #pragma once
 
+#include <optional>
+
 #include "absl/status/statusor.h"
 #include "base/device.h"
 #include "collectives/communicator/join_request.h"
+#include "collectives/communicator/networks.h"
 #include "topology/link_costs.h"
 #include "transport/progress/progress_thread.h"
 
@@ -15,6 +18,11 @@ namespace rccl {
 // Thread-safe.
 absl::Status ApplyTopology(const JoinRequest& request, int rank, const DeviceIdentity& device,
                            bool spans_hosts, ProgressThread& progress);
+
+// This host, with the NICs of `network` in place of Linux's. It lives as long as the process.
+absl::StatusOr<const topology::Machine*> MachineWith(const JoinRequest& request,
+                                                     const Network& network);
+std::optional<topology::BusId> BusIdOf(const FabricNic& nic);
 
 // Of a rank on `device` that shares its host with `ranks_on_host` - 1 others. Thread-safe.
 absl::StatusOr<topology::LinkCosts> SurveyCosts(const JoinRequest& request,

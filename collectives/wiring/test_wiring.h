@@ -7,6 +7,7 @@
 
 #include "collectives/wiring/wiring.h"
 #include "transport/control/test_ranks.h"
+#include "transport/net/tcp.h"
 
 namespace rccl {
 
@@ -25,7 +26,7 @@ struct WiredRanks {
       team.Observe(healths[rank].get());
       ledgers[rank] = Ledger::Create(devices[rank]);
       auto wiring = Wiring::Connect(team, *healths[rank], *ledgers[rank], Placement(hosts),
-                                    {budget, {&kind, 1}, "lo"}, Patiently());
+                                    {budget, {&kind, 1}, Always(*MakeTcpNet("lo"))}, Patiently());
       RCCL_CHECK(wiring.ok());
       wirings[rank] = *std::move(wiring);
     });

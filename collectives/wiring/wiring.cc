@@ -5,12 +5,11 @@
 #include "absl/strings/str_cat.h"
 #include "base/log.h"
 #include "base/status.h"
-#include "transport/net/tcp.h"
 
 namespace rccl {
 
-absl::StatusOr<std::unique_ptr<Wiring>> Wiring::Connect(Team& team, const Health& health,
-                                                        Ledger& ledger, Placement placement,
+absl::StatusOr<std::unique_ptr<Wiring>> Wiring::Connect(Team& team, Health& health, Ledger& ledger,
+                                                        Placement placement,
                                                         const WiringRequest& request,
                                                         const WaitLimit& limit) {
   auto wiring = std::make_unique<Wiring>(team.rank(), std::move(placement), request.budget);
@@ -30,7 +29,6 @@ absl::StatusOr<std::unique_ptr<Wiring>> Wiring::Connect(Team& team, const Health
     return wiring;
   }
   RETURN_IF_ERROR(wiring->geometry.CheckLimits());
-  const auto make_net = [&] { return MakeTcpNet(request.interfaces, request.sockets); };
   const RegionLayout& layout = wiring->geometry.layout;
   ASSIGN_OR_RETURN(wiring->arena,
                    Arena::Connect(team, ledger,
@@ -46,11 +44,11 @@ absl::StatusOr<std::unique_ptr<Wiring>> Wiring::Connect(Team& team, const Health
                                     Name(kind), " memory"));
   const int remote = team.size() - static_cast<int>(wiring->neighbours().size());
   if (remote > 0) {
-    ASSIGN_OR_RETURN(std::unique_ptr<Net> net, make_net());
     wiring->landing = Landing::Start(
-        team, std::move(net), wiring->geometry.far_mail,
+        team, request.nets, wiring->geometry.far_mail,
         request.budget.on_gpu ? std::shared_ptr<Device>(ledger.shared_from_this(), &ledger.device())
-                              : nullptr);
+                              : nullptr,
+        [&health](const absl::Status& misuse) { health.Fail(misuse).IgnoreError(); });
   }
   // GPUs that go through the host have not shown that they can map each other.
   add_registry(wiring->neighbours().size() > 1 &&
@@ -64,10 +62,9 @@ absl::StatusOr<std::unique_ptr<Wiring>> Wiring::Connect(Team& team, const Health
   if (remote == 0) return wiring;
   const auto add_pump = [&](const RegionLayout& regions, int count, uint32_t tag,
                             std::vector<Port>& ports) -> absl::Status {
-    ASSIGN_OR_RETURN(std::unique_ptr<Net> net, make_net());
     ASSIGN_OR_RETURN(
         std::unique_ptr<NetPump> pump,
-        NetPump::Create(team, std::move(net), ledger,
+        NetPump::Create(team, request.nets, ledger,
                         {.layout = regions,
                          .port_count = std::min(remote, count),
                          .first_tag = tag,

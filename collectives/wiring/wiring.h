@@ -3,7 +3,6 @@
 
 #include <memory>
 #include <span>
-#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -25,16 +24,15 @@ namespace rccl {
 struct WiringRequest {
   Budget budget;
   std::span<const MemoryKind> kinds;  // For the arena, in order of preference.
-  std::string_view interfaces;        // NCCL_SOCKET_IFNAME.
-  int64_t sockets = 1;                // For each TCP connection.
+  NetChoice nets;                     // Needed if there are several hosts.
 };
 
 // What an executor runs on. Destroying it may wait for kernels, and needs no team.
 struct Wiring {
   // Collective. `team` and `health` must outlive the last poll of the pump, and the registry's
   // Detach, and the landing's Stop.
-  static absl::StatusOr<std::unique_ptr<Wiring>> Connect(Team& team, const Health& health,
-                                                         Ledger& ledger, Placement placement,
+  static absl::StatusOr<std::unique_ptr<Wiring>> Connect(Team& team, Health& health, Ledger& ledger,
+                                                         Placement placement,
                                                          const WiringRequest& request,
                                                          const WaitLimit& limit);
 

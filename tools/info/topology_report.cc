@@ -170,7 +170,9 @@ const char* RoleOf(const Machine& machine, const BusId& id) {
 
 absl::StatusOr<Findings> Findings::Of(Machine machine, std::vector<std::string> notes,
                                       std::optional<topology::CpuSet> allowed_cpus) {
-  ASSIGN_OR_RETURN(std::vector<FusedNic> nics, FuseNics(machine, {}));
+  ASSIGN_OR_RETURN(const Settings settings, ReadSettings());
+  ASSIGN_OR_RETURN(std::vector<FusedNic> nics,
+                   FuseNics(machine, topology::FusionPolicy::From(settings)));
   std::vector<Place> places = PlacesOfRanks(machine);
   std::vector<topology::NicShare> shares = ShareNics(machine, nics, places);
   return Findings{std::move(machine), std::move(notes),  std::move(allowed_cpus),

@@ -13,7 +13,7 @@
 namespace rccl::info {
 
 struct Findings {
-  // `allowed_cpus` is nothing if the progress thread may run anywhere.
+  // `allowed_cpus` is nothing if the progress thread may run anywhere. Settings say what fuses.
   static absl::StatusOr<Findings> Of(topology::Machine machine, std::vector<std::string> notes,
                                      std::optional<topology::CpuSet> allowed_cpus);
 

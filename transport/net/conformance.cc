@@ -7,35 +7,15 @@
 #include <utility>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/time/clock.h"
 #include "base/status.h"
 #include "base/status_matchers.h"
+#include "transport/net/test_tools.h"
 
 namespace rccl {
 namespace {
 
-using Bytes = std::vector<std::byte>;
 using enum absl::StatusCode;
-
-Bytes Pattern(size_t size_bytes, uint32_t seed) {
-  Bytes bytes(size_bytes);
-  for (std::byte& byte : bytes) {
-    seed = seed * 1664525 + 1013904223;
-    byte = static_cast<std::byte>(seed >> 24);
-  }
-  return bytes;
-}
-
-// Repeats `step` until it is true or fails.
-absl::Status Drive(absl::FunctionRef<absl::StatusOr<bool>()> step) {
-  for (const absl::Time deadline = absl::Now() + absl::Seconds(40); absl::Now() < deadline;) {
-    ASSIGN_OR_RETURN(const bool done, step());
-    if (done) return absl::OkStatus();
-    std::this_thread::yield();
-  }
-  return absl::DeadlineExceededError("no progress");
-}
 
 // Drives the sender too, if there is one.
 absl::StatusOr<size_t> AwaitMessage(NetReceiver& receiver, NetSender* sender) {

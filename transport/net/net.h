@@ -1,11 +1,14 @@
-// Data between hosts, in the shape of the net plugin ABI. Nothing here blocks.
+// Ordered messages between hosts. Nothing here blocks.
 #pragma once
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
+#include <utility>
 
 #include "absl/status/statusor.h"
 
@@ -21,11 +24,17 @@ inline constexpr int kMaxNetRequests = 32;
 // A message, or a buffer for one, may lie in several places. The list need not outlive Post.
 using NetPieces = std::span<const std::span<std::byte>>;
 
-class NetSender {
+class NetEnd {
  public:
-  virtual ~NetSender() = default;
+  virtual ~NetEnd() = default;
+  // `memory` must outlive this end.
+  virtual absl::Status Register(std::span<std::byte> /*memory*/) { return absl::OkStatus(); }
+};
+
+class NetSender : public NetEnd {
+ public:
   // Queues a message, which must stay untouched until it completes. False if kMaxNetRequests are
-  // in flight: try again.
+  // in flight, or the network waits for the receiver's buffer: try again.
   virtual absl::StatusOr<bool> Post(NetPieces message) = 0;
   absl::StatusOr<bool> Post(std::span<const std::byte> message) {
     const std::span whole(const_cast<std::byte*>(message.data()), message.size());
@@ -36,9 +45,8 @@ class NetSender {
   virtual absl::StatusOr<bool> Test() = 0;
 };
 
-class NetReceiver {
+class NetReceiver : public NetEnd {
  public:
-  virtual ~NetReceiver() = default;
   // Offers a buffer for the next message, which may be shorter; a longer one is
   // kFailedPrecondition and writes nothing past the buffer. False if too many are in flight.
   virtual absl::StatusOr<bool> Post(NetPieces buffer) = 0;
@@ -67,8 +75,19 @@ class NetConnector {
 class Net {
  public:
   virtual ~Net() = default;
+  // If so, a message or buffer is one piece, within the memory that its end last registered, and
+  // the loss of a peer may never show.
+  virtual bool needs_registration() const { return false; }
   virtual absl::StatusOr<std::unique_ptr<NetListener>> Listen() = 0;
   virtual absl::StatusOr<std::unique_ptr<NetConnector>> Connect(const NetHandle& handle) = 0;
 };
+
+// Which Net takes a lane's traffic with a rank. Thread-safe, and owns the Nets, which are of one
+// kind.
+using NetChoice = std::function<Net&(int peer, uint32_t lane)>;
+
+inline NetChoice Always(std::shared_ptr<Net> net) {
+  return [net = std::move(net)](int /*peer*/, uint32_t /*lane*/) -> Net& { return *net; };
+}
 
 }  // namespace rccl

@@ -2,91 +2,42 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <optional>
 #include <utility>
 #include <vector>
 
 #include "base/status.h"
+#include "transport/net/socket_set.h"
 #include "transport/net/tcp_stream.h"
-#include "transport/socket/acceptor.h"
-#include "transport/socket/dialer.h"
-#include "transport/socket/endpoint.h"
 
 namespace rccl {
 namespace {
 
-// Each end advances only when its owner asks, and a late rank is no error: the owner decides when
-// to give up.
-constexpr absl::Duration kPatience = absl::InfiniteDuration();
-
-bool AllValid(const std::vector<Socket>& sockets) {
-  return std::ranges::all_of(sockets, &Socket::valid);
-}
-
-// A handle's topic is the number of sockets, and a caller's purpose is its place among them.
 class TcpListener final : public NetListener {
  public:
-  TcpListener(Acceptor acceptor, size_t sockets)
-      : handle_(EncodeInvitation(kTcpHandleKind, {acceptor.endpoint(), sockets})),
-        acceptor_(std::move(acceptor)),
-        sockets_(sockets) {}
+  explicit TcpListener(SocketSetListener listener) : listener_(std::move(listener)) {}
 
-  const NetHandle& handle() const override { return handle_; }
+  const NetHandle& handle() const override { return listener_.handle(); }
 
   absl::StatusOr<std::unique_ptr<NetReceiver>> Accept() override {
-    if (!acceptor_) return absl::FailedPreconditionError("the listener has accepted its sender");
-    for (auto& [socket, caller] : acceptor_->Advance()) {
-      if (sender_.value_or(caller.id) != caller.id || caller.purpose >= sockets_.size()) continue;
-      sender_ = caller.id;
-      sockets_[caller.purpose] = std::move(socket);
-    }
-    if (!AllValid(sockets_)) {
-      RETURN_IF_ERROR(acceptor_->trouble());
-      return nullptr;
-    }
-    acceptor_.reset();
-    return MakeTcpReceiver(std::move(sockets_));
+    ASSIGN_OR_RETURN(std::vector<Socket> sockets, listener_.Advance());
+    return sockets.empty() ? nullptr : MakeTcpReceiver(std::move(sockets));
   }
 
  private:
-  NetHandle handle_;
-  std::optional<Acceptor> acceptor_;
-  std::optional<uint64_t> sender_;
-  std::vector<Socket> sockets_;
+  SocketSetListener listener_;
 };
 
 class TcpConnector final : public NetConnector {
  public:
-  TcpConnector(const Invitation& invitation, uint64_t self) : sockets_(invitation.topic) {
-    dialers_.reserve(sockets_.size());
-    for (uint64_t place = 0; place < sockets_.size(); ++place) {
-      dialers_.emplace_back(invitation.endpoint, Introduction{self, place},
-                            Dialer::Options{.patience = kPatience, .watcher = {}});
-    }
-  }
+  explicit TcpConnector(SocketSetConnector connector) : connector_(std::move(connector)) {}
 
   absl::StatusOr<std::unique_ptr<NetSender>> Finish() override {
-    if (dialers_.empty()) return outcome_;
-    for (size_t place = 0; place < sockets_.size(); ++place) {
-      if (sockets_[place].valid()) continue;
-      absl::StatusOr<Socket> socket = dialers_[place].Advance();
-      if (!socket.ok()) {
-        dialers_.clear();
-        sockets_.clear();
-        outcome_ = socket.status();
-        return outcome_;
-      }
-      sockets_[place] = *std::move(socket);
-    }
-    if (!AllValid(sockets_)) return nullptr;
-    dialers_.clear();
-    return MakeTcpSender(std::move(sockets_));
+    ASSIGN_OR_RETURN(std::vector<Socket> sockets, connector_.Advance());
+    return sockets.empty() ? nullptr : MakeTcpSender(std::move(sockets));
   }
 
  private:
-  std::vector<Dialer> dialers_;
-  std::vector<Socket> sockets_;
-  absl::Status outcome_ = absl::FailedPreconditionError("the connector has finished");
+  SocketSetConnector connector_;
 };
 
 class TcpNet final : public Net {
@@ -95,18 +46,15 @@ class TcpNet final : public Net {
       : addresses_(std::move(addresses)), sockets_(sockets) {}
 
   absl::StatusOr<std::unique_ptr<NetListener>> Listen() override {
-    ASSIGN_OR_RETURN(Acceptor acceptor,
-                     Acceptor::Open(addresses_, {.patience = kPatience, .watcher = {}}));
-    return std::make_unique<TcpListener>(std::move(acceptor), sockets_);
+    ASSIGN_OR_RETURN(SocketSetListener listener,
+                     SocketSetListener::Open(kTcpHandleKind, addresses_, sockets_));
+    return std::make_unique<TcpListener>(std::move(listener));
   }
 
   absl::StatusOr<std::unique_ptr<NetConnector>> Connect(const NetHandle& handle) override {
-    const std::optional<Invitation> invitation = DecodeInvitation(kTcpHandleKind, handle);
-    if (!invitation || invitation->topic < 1 || invitation->topic > kMaxTcpSockets) {
-      return absl::InvalidArgumentError("the handle is not a TCP listener's");
-    }
-    ASSIGN_OR_RETURN(const uint64_t self, RandomValue<uint64_t>());
-    return std::make_unique<TcpConnector>(*invitation, self);
+    ASSIGN_OR_RETURN(SocketSetConnector connector,
+                     SocketSetConnector::Open(kTcpHandleKind, handle, 1, kMaxTcpSockets));
+    return std::make_unique<TcpConnector>(std::move(connector));
   }
 
  private:

@@ -7,7 +7,10 @@
 #include <optional>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
+#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "base/mapping.h"
 #include "base/status.h"
 #include "transport/tags.h"
 
@@ -24,38 +27,41 @@ class Landing::Inflow {
  public:
   enum class Progress : uint8_t { kNone, kMoved, kConnected, kSignal };
 
-  Inflow(Landing& landing, int rank) : landing_(landing), rank_(rank) {}
+  Inflow(Landing& landing, int rank)
+      : landing_(landing), rank_(rank), net_(landing.nets_(rank, 0)) {}
 
   int rank() const { return rank_; }
 
   absl::StatusOr<Progress> Step() {
     if (receiver_ == nullptr) return Connect();
     const std::span<std::byte> room = landing_.RoomAt(address_);
-    if (address_ != 0 && room.empty()) {
-      return absl::FailedPreconditionError("it put data into a window that was deregistered");
-    }
-    const uint32_t header_bytes = landing_.layout_.wire_header_bytes();
+    if (address_ != 0 && room.empty()) return Refuse("into a window that was deregistered");
+    const size_t header_bytes = landing_.layout_.wire_header_bytes();
+    const std::span header = std::as_writable_bytes(std::span(header_)).first(header_bytes);
     if (!posted_) {
-      std::span data = room.first(std::min<size_t>(room.size(), landing_.layout_.slot_bytes));
-      if (landing_.gpu_ != nullptr) {
-        staging_.resize(data.size());
-        data = staging_;
-      }
-      const std::span<std::byte> pieces[] = {
-          std::as_writable_bytes(std::span(header_)).first(header_bytes), data};
-      ASSIGN_OR_RETURN(posted_, receiver_->Post(pieces));
+      const std::span<std::byte> in_place[] = {
+          header, room.first(std::min<size_t>(room.size(), landing_.layout_.slot_bytes))};
+      ASSIGN_OR_RETURN(posted_,
+                       staging_.empty() ? receiver_->Post(in_place) : receiver_->Post(staging_));
     }
     ASSIGN_OR_RETURN(const std::optional<size_t> size_bytes, receiver_->Test());
     if (!size_bytes) return Progress::kNone;
     posted_ = false;
+    if (!staging_.empty()) std::copy_n(staging_.begin(), header_bytes, header.begin());
     if (!std::exchange(in_put_, true)) {
       address_ = header_[1];
       done_bytes_ = 0;
       return Progress::kMoved;
     }
     const size_t got = *size_bytes - std::min<size_t>(*size_bytes, header_bytes);
-    if (landing_.gpu_ != nullptr) {
-      RETURN_IF_ERROR(landing_.gpu_->Write(room.data(), std::span(staging_).first(got)));
+    if (got > room.size()) return Refuse("past a window's end");
+    if (!staging_.empty()) {
+      const std::span data = staging_.subspan(header_bytes, got);
+      if (landing_.gpu_ == nullptr) {
+        std::ranges::copy(data, room.begin());
+      } else {
+        RETURN_IF_ERROR(landing_.gpu_->Write(room.data(), data));
+      }
     }
     address_ += got;
     done_bytes_ += got;
@@ -68,7 +74,7 @@ class Landing::Inflow {
  private:
   absl::StatusOr<Progress> Connect() {
     if (listener_ == nullptr) {
-      absl::StatusOr<std::unique_ptr<NetListener>> listener = landing_.net_->Listen();
+      absl::StatusOr<std::unique_ptr<NetListener>> listener = net_.Listen();
       Letter answer;  // An empty one refuses.
       if (listener.ok()) {
         const NetHandle& handle = (*listener)->handle();
@@ -80,32 +86,55 @@ class Landing::Inflow {
     ASSIGN_OR_RETURN(receiver_, listener_->Accept());
     if (receiver_ == nullptr) return Progress::kNone;
     listener_.reset();
+    if (landing_.gpu_ != nullptr || net_.needs_registration()) {
+      const size_t size_bytes = landing_.layout_.wire_header_bytes() + landing_.layout_.slot_bytes;
+      ASSIGN_OR_RETURN(pages_, Mapping::Private(size_bytes));
+      staging_ = {pages_.data(), size_bytes};
+      RETURN_IF_ERROR(receiver_->Register(staging_));
+    }
     return Progress::kConnected;
   }
 
   absl::Status Answer(Letter letter) {
+    return WithTeam([&](Team& team) { return team.Send(rank_, kPutHandleTag, std::move(letter)); });
+  }
+
+  absl::Status Refuse(std::string_view where) {
+    return WithTeam([&](Team& team) {
+      absl::Status misuse = absl::FailedPreconditionError(absl::StrCat(
+          team.Describe(rank_), " put data ", where, " on ", team.Describe(team.rank())));
+      landing_.complain_(misuse);
+      return misuse;
+    });
+  }
+
+  absl::Status WithTeam(absl::FunctionRef<absl::Status(Team&)> use) {
     const absl::MutexLock using_team(&landing_.team_mutex_);
     if (const absl::MutexLock lock(&landing_.mutex_); landing_.stopped_) {
       return absl::CancelledError();
     }
-    return landing_.team_.Send(rank_, kPutHandleTag, std::move(letter));
+    return use(landing_.team_);
   }
 
   Landing& landing_;
   const int rank_;
+  Net& net_;
+  // Not on the heap: on older kernels a forked child lacks the pages that are registered.
+  Mapping pages_;
+  std::span<std::byte> staging_;  // In those. Empty if data arrives in place.
   std::unique_ptr<NetListener> listener_;
   std::unique_ptr<NetReceiver> receiver_;
   uint64_t header_[RegionLayout::kLine / sizeof(uint64_t)] = {};  // From the signature on.
-  std::vector<std::byte> staging_;
   bool posted_ = false;
   bool in_put_ = false;
   uint64_t address_ = 0;  // Of the put's next byte. 0 if there is none.
   uint64_t done_bytes_ = 0;
 };
 
-std::shared_ptr<Landing> Landing::Start(Team& team, std::unique_ptr<Net> net,
-                                        const RegionLayout& layout, std::shared_ptr<Device> gpu) {
-  std::shared_ptr<Landing> self(new Landing(team, std::move(net), layout, std::move(gpu)));
+std::shared_ptr<Landing> Landing::Start(Team& team, NetChoice nets, const RegionLayout& layout,
+                                        std::shared_ptr<Device> gpu, Complaint complain) {
+  std::shared_ptr<Landing> self(
+      new Landing(team, std::move(nets), layout, std::move(gpu), std::move(complain)));
   team.Listen(kPutRequestTag, [weak = std::weak_ptr(self)](int rank, const Letter& /*empty*/) {
     if (const std::shared_ptr<Landing> landing = weak.lock()) landing->OnRequest(rank);
   });

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -26,9 +27,12 @@ namespace rccl {
 // Thread-safe.
 class Landing {
  public:
-  // `layout` is that of the senders' slots. Without a `gpu` the memory is the host's.
-  static std::shared_ptr<Landing> Start(Team& team, std::unique_ptr<Net> net,
-                                        const RegionLayout& layout, std::shared_ptr<Device> gpu);
+  using Complaint = std::function<void(const absl::Status& misuse)>;
+
+  // `layout` is that of the senders' slots. Without a `gpu` the memory is the host's. `complain`
+  // hears of a put that cannot land, until Stop, and before its sender finds the connection closed.
+  static std::shared_ptr<Landing> Start(Team& team, NetChoice nets, const RegionLayout& layout,
+                                        std::shared_ptr<Device> gpu, Complaint complain);
   ~Landing();
 
   // Lets puts into `memory`. Close and Stop wait briefly for a write that is under way.
@@ -48,9 +52,13 @@ class Landing {
     absl::Status end;
   };
 
-  Landing(Team& team, std::unique_ptr<Net> net, const RegionLayout& layout,
-          std::shared_ptr<Device> gpu)
-      : team_(team), net_(std::move(net)), layout_(layout), gpu_(std::move(gpu)) {}
+  Landing(Team& team, NetChoice nets, const RegionLayout& layout, std::shared_ptr<Device> gpu,
+          Complaint complain)
+      : team_(team),
+        nets_(std::move(nets)),
+        layout_(layout),
+        gpu_(std::move(gpu)),
+        complain_(std::move(complain)) {}
 
   void OnRequest(int rank);
   void Run();
@@ -59,9 +67,10 @@ class Landing {
   std::span<std::byte> RoomAt(uint64_t address) const;
 
   Team& team_;
-  const std::unique_ptr<Net> net_;
+  const NetChoice nets_;
   const RegionLayout layout_;
   const std::shared_ptr<Device> gpu_;
+  const Complaint complain_;
 
   absl::Mutex team_mutex_;  // Held while the thread uses the team, and to stop it.
   mutable absl::Mutex mutex_;

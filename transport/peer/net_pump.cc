@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "base/status.h"
+#include "transport/net/pieces.h"
 #include "transport/peer/flags.h"
 
 namespace rccl {
@@ -15,6 +16,10 @@ namespace {
 constexpr absl::Duration kDepartureGrace = absl::Milliseconds(300);
 // A rank that fails or withdraws hangs up, and that may overtake the news of why.
 constexpr absl::Duration kNewsGrace = absl::Milliseconds(100);
+// For a network that does not tell of a peer's end: how long its last data may take.
+constexpr absl::Duration kSilenceGrace = absl::Seconds(2);
+
+constexpr std::string_view kDeparted = "it has died or left";
 
 std::span<std::byte> OnTheWire(const RegionLayout& layout, SlotHeader* header) {
   return {reinterpret_cast<std::byte*>(header->signature), layout.wire_header_bytes()};
@@ -24,11 +29,11 @@ int RankOf(int address) { return address & ~NetAddress::kOneSided; }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<NetPump>> NetPump::Create(Team& team, std::unique_ptr<Net> net,
-                                                         Ledger& ledger, Options options) {
+absl::StatusOr<std::unique_ptr<NetPump>> NetPump::Create(Team& team, NetChoice nets, Ledger& ledger,
+                                                         Options options) {
   const RegionLayout layout = options.layout;
   const int port_count = options.port_count;
-  std::unique_ptr<NetPump> pump(new NetPump(team, std::move(net), std::move(options)));
+  std::unique_ptr<NetPump> pump(new NetPump(team, std::move(nets), std::move(options)));
   const size_t region_bytes = layout.size_bytes();
   ASSIGN_OR_RETURN(pump->memory_, ledger.Allocate(2 * region_bytes * port_count, MemoryKind::kHost,
                                                   Lifetime::kPersistent));
@@ -73,20 +78,23 @@ absl::StatusOr<NetPump::Activity> NetPump::Poll() {
 absl::StatusOr<NetPump::Activity> NetPump::Judge(const absl::StatusOr<Activity>& activity,
                                                  int address, Trouble& trouble) const {
   const int peer = RankOf(address);
-  if (activity.ok() && (*activity != Activity::kWaiting || !options_.withdrawn(peer))) {
+  const bool withdrawn = options_.withdrawn(peer);
+  const bool gone = withdrawn || (packs_ && options_.departed(peer));
+  if (activity.ok() && (*activity != Activity::kWaiting || !gone)) {
     trouble.give_up = absl::InfiniteFuture();
     return activity;
   }
   trouble.error = activity.status();
   const absl::Time now = absl::Now();
-  trouble.give_up = std::min(trouble.give_up, now + (activity.ok() ? kDepartureGrace : kNewsGrace));
-  if (options_.withdrawn(peer)) {
-    if (activity.ok() && now < trouble.give_up) return activity;
-    return absl::CancelledError(team_.Describe(peer));
-  }
-  if (now < trouble.give_up) return Activity::kWaiting;
-  return WithContext(activity.status(), absl::StrCat("the connection of rank ", team_.rank(),
-                                                     " with ", team_.Describe(peer), " failed"));
+  const absl::Duration grace = !activity.ok() ? kNewsGrace
+                               : withdrawn    ? kDepartureGrace
+                                              : kSilenceGrace;
+  trouble.give_up = std::min(trouble.give_up, now + grace);
+  if (now < trouble.give_up && (activity.ok() || !withdrawn)) return Activity::kWaiting;
+  if (withdrawn) return absl::CancelledError(team_.Describe(peer));
+  return WithContext(activity.ok() ? absl::UnavailableError(kDeparted) : activity.status(),
+                     absl::StrCat("the connection of rank ", team_.rank(), " with ",
+                                  team_.Describe(peer), " failed"));
 }
 
 void NetPump::Gather(SlotHeader* header, uint32_t begin, uint32_t end,
@@ -101,6 +109,13 @@ void NetPump::Gather(SlotHeader* header, uint32_t begin, uint32_t end,
   if (begin < end) pieces_.emplace_back(data + begin, data + end);
 }
 
+void NetPump::GatherRoom(Channel& channel, SlotHeader* header) {
+  const uint32_t begin = channel.receive_offset;
+  Gather(header, begin, layout_.slot_bytes, channel.receive_detours.Of(channel.receives_done));
+  // Room for a whole slot, so that a peer in another call is found out by its signature.
+  pieces_.emplace_back(layout_.Data(channel.port.in, channel.lane, channel.receives_done), begin);
+}
+
 absl::StatusOr<NetPump::Activity> NetPump::PollSends(Channel& channel) {
   Activity activity = Activity::kIdle;
   const uint64_t message = channel.sends_posted;
@@ -109,11 +124,22 @@ absl::StatusOr<NetPump::Activity> NetPump::PollSends(Channel& channel) {
     channel.send_peer = NetAddress::Peer(header->extra);
     ASSIGN_OR_RETURN(channel.sender, SenderTo(channel.send_peer, channel.lane));
     if (channel.sender == nullptr) return Activity::kWaiting;
-    const uint32_t begin = NetAddress::Offset(header->extra);
-    Gather(header, begin, begin + NetAddress::Number(header->extra),
-           channel.send_detours[message % layout_.depth].Of(message));
+    std::byte* const wire = OnTheWire(layout_, header).data();
+    if (channel.packed_bytes == 0) {
+      const uint32_t begin = NetAddress::Offset(header->extra);
+      Gather(header, begin, begin + NetAddress::Number(header->extra),
+             channel.send_detours[message % layout_.depth].Of(message));
+      if (packs_) {
+        Pack(pieces_, wire);
+        channel.packed_bytes = SizeOf(pieces_);
+      }
+    }
+    if (packs_) pieces_.assign({{wire, channel.packed_bytes}});
     ASSIGN_OR_RETURN(const bool posted, channel.sender->Post(pieces_));
-    if (posted) ++channel.sends_posted;
+    if (posted) {
+      ++channel.sends_posted;
+      channel.packed_bytes = 0;
+    }
     activity = posted ? Activity::kProgressed : Activity::kWaiting;
   }
   while (channel.sends_done < channel.sends_posted) {
@@ -143,10 +169,9 @@ absl::StatusOr<NetPump::Activity> NetPump::PollReceives(Channel& channel) {
     }
     ASSIGN_OR_RETURN(NetReceiver* const receiver, ReceiverFrom(channel.receive_peer, channel.lane));
     if (receiver == nullptr) return Activity::kWaiting;
-    const uint32_t begin = NetAddress::Offset(wanted);
-    Gather(header, begin, layout_.slot_bytes, channel.receive_detours.Of(channel.receives_done));
-    // Room for a whole slot, so that a peer in another call is found out by its signature.
-    pieces_.emplace_back(layout_.Data(channel.port.in, channel.lane, channel.receives_done), begin);
+    channel.receive_offset = NetAddress::Offset(wanted);
+    GatherRoom(channel, header);
+    if (packs_) pieces_.assign({{pieces_[0].data(), SizeOf(pieces_)}});
     ASSIGN_OR_RETURN(const bool posted, receiver->Post(pieces_));
     if (!posted) return Activity::kWaiting;
     channel.receiver = receiver;
@@ -155,6 +180,10 @@ absl::StatusOr<NetPump::Activity> NetPump::PollReceives(Channel& channel) {
   if (!size_bytes) return Activity::kWaiting;
   if (*size_bytes != OnTheWire(layout_, header).size() + NetAddress::Number(header->extra)) {
     return absl::UnavailableError("a message is not as long as its header says");
+  }
+  if (packs_) {
+    GatherRoom(channel, header);
+    Unpack({pieces_[0].data(), *size_bytes}, pieces_);
   }
   channel.receiver = nullptr;
   Release(&header->sequence, ++channel.receives_done);
@@ -177,10 +206,12 @@ absl::StatusOr<NetSender*> NetPump::SenderTo(int peer, uint32_t lane) {
     NetHandle handle;
     if (letter->bytes.size() != handle.size()) return absl::UnavailableError("it could not listen");
     std::memcpy(handle.data(), letter->bytes.data(), handle.size());
-    ASSIGN_OR_RETURN(connections.connector, net_->Connect(handle));
+    ASSIGN_OR_RETURN(connections.connector, nets_(RankOf(peer), lane).Connect(handle));
   }
   ASSIGN_OR_RETURN(connections.sender, connections.connector->Finish());
-  if (connections.sender != nullptr) connections.connector.reset();
+  if (connections.sender == nullptr) return nullptr;
+  connections.connector.reset();
+  RETURN_IF_ERROR(connections.sender->Register({memory_.host_data(), memory_.size_bytes()}));
   return connections.sender.get();
 }
 
@@ -188,7 +219,7 @@ absl::StatusOr<NetReceiver*> NetPump::ReceiverFrom(int peer, uint32_t lane) {
   Connections& connections = connections_[{peer, lane}];
   if (connections.receiver != nullptr) return connections.receiver.get();
   if (connections.listener == nullptr) {
-    ASSIGN_OR_RETURN(connections.listener, net_->Listen());
+    ASSIGN_OR_RETURN(connections.listener, nets_(peer, lane).Listen());
     const NetHandle& handle = connections.listener->handle();
     RETURN_IF_ERROR(
         team_.Send(peer, options_.first_tag + lane,
@@ -197,9 +228,10 @@ absl::StatusOr<NetReceiver*> NetPump::ReceiverFrom(int peer, uint32_t lane) {
   ASSIGN_OR_RETURN(connections.receiver, connections.listener->Accept());
   if (connections.receiver != nullptr) {
     connections.listener.reset();
+    RETURN_IF_ERROR(connections.receiver->Register({memory_.host_data(), memory_.size_bytes()}));
   } else if (options_.departed(peer)) {
     connections.give_up = std::min(connections.give_up, absl::Now() + kDepartureGrace);
-    if (absl::Now() >= connections.give_up) return absl::UnavailableError("it has died or left");
+    if (absl::Now() >= connections.give_up) return absl::UnavailableError(kDeparted);
   }
   return connections.receiver.get();
 }

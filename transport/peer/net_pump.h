@@ -42,8 +42,8 @@ class NetPump {
   };
 
   // `team` must outlive the last Poll.
-  static absl::StatusOr<std::unique_ptr<NetPump>> Create(Team& team, std::unique_ptr<Net> net,
-                                                         Ledger& ledger, Options options);
+  static absl::StatusOr<std::unique_ptr<NetPump>> Create(Team& team, NetChoice nets, Ledger& ledger,
+                                                         Options options);
 
   // Addresses are the device's.
   const std::vector<Port>& ports() const { return ports_; }
@@ -105,9 +105,11 @@ class NetPump {
     uint32_t lane = 0;
     uint64_t sends_posted = 0;
     uint64_t sends_done = 0;
+    size_t packed_bytes = 0;  // Of the next send, once it has been packed.
     uint64_t receives_done = 0;
     int send_peer = -1;  // As in a NetAddress.
     int receive_peer = -1;
+    uint32_t receive_offset = 0;
     NetSender* sender = nullptr;
     NetReceiver* receiver = nullptr;         // Not null while a receive is posted.
     Trouble troubles[2] = {};                // Of sends, and of receives.
@@ -115,15 +117,17 @@ class NetPump {
     Detours receive_detours = {};
   };
 
-  NetPump(Team& team, std::unique_ptr<Net> net, Options options)
-      : team_(team), net_(std::move(net)), options_(std::move(options)) {}
+  NetPump(Team& team, NetChoice nets, Options options)
+      : team_(team), nets_(std::move(nets)), options_(std::move(options)) {}
 
   Channel& ChannelOf(int port) { return channels_[size_t{layout_.lanes} * port]; }
-  // Names the peer in an error, and gives up on one that has withdrawn.
+  // Names the peer in an error, and gives up on one that has gone.
   absl::StatusOr<Activity> Judge(const absl::StatusOr<Activity>& activity, int address,
                                  Trouble& trouble) const;
   // Sets `pieces_` to a header and the bytes of its slot from `begin` to `end`.
   void Gather(SlotHeader* header, uint32_t begin, uint32_t end, std::span<const Detour> detours);
+  // Likewise, for the channel's next receive.
+  void GatherRoom(Channel& channel, SlotHeader* header);
   absl::StatusOr<Activity> PollSends(Channel& channel);
   absl::StatusOr<Activity> PollReceives(Channel& channel);
   // Null until connected.
@@ -131,7 +135,9 @@ class NetPump {
   absl::StatusOr<NetReceiver*> ReceiverFrom(int peer, uint32_t lane);
 
   Team& team_;
-  const std::unique_ptr<Net> net_;
+  const NetChoice nets_;
+  // If so, a message goes as one piece from the beginning of its slot, and its detours are copied.
+  const bool packs_ = nets_(team_.rank(), 0).needs_registration();
   const Options options_;
   const RegionLayout& layout_ = options_.layout;
   Block memory_;

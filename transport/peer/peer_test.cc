@@ -212,7 +212,7 @@ class NetPumpTest : public testing::Test {
       ASSERT_OK_AND_ASSIGN(std::unique_ptr<Net> net, MakeTcpNet("lo"));
       ASSERT_OK_AND_ASSIGN(
           pumps_[rank],
-          NetPump::Create(*teams_.ranks[rank], std::move(net), *ledger_,
+          NetPump::Create(*teams_.ranks[rank], Always(std::move(net)), *ledger_,
                           {.layout = kLayout,
                            .departed = [this](int peer) { return pumps_[peer] == nullptr; },
                            .withdrawn = [this](int peer) { return peer == withdrawn_; }}));

@@ -1,0 +1,124 @@
+#include "collectives/communicator/network_choice.h"
+
+#include <algorithm>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
+#include "collectives/communicator/networks.h"
+#include "collectives/communicator/rank_nics.h"
+#include "transport/net/tcp.h"
+#include "transport/socket/wire.h"
+
+namespace rccl {
+namespace {
+
+enum Choice : uint8_t { kPlugin, kVerbs, kTcp };
+
+constexpr size_t kMaxNameBytes = 64;
+constexpr size_t kMaxRails = 64;
+
+// What a rank would use.
+struct Offer {
+  std::string Encode() const {
+    WireWriter writer;
+    writer.Put(choice);
+    writer.PutText(name);
+    for (const std::vector<int>* list : {&rails.own, &rails.spare}) {
+      const size_t count = std::min(list->size(), kMaxRails);
+      writer.Put(static_cast<uint32_t>(count));
+      for (const int rail : std::span(*list).first(count)) writer.Put<int32_t>(rail);
+    }
+    return writer.Take();
+  }
+
+  static Offer Decode(std::string_view bytes) {
+    WireReader reader(bytes);
+    Offer offer{reader.GetAtMost(kTcp), std::string(reader.GetText(kMaxNameBytes)), {}};
+    for (std::vector<int>* list : {&offer.rails.own, &offer.rails.spare}) {
+      list->resize(reader.GetAtMost(kMaxRails));
+      for (int& rail : *list) rail = reader.Get<int32_t>();
+    }
+    return offer;
+  }
+
+  uint32_t choice = kTcp;
+  std::string name = "Socket";
+  topology::Rails rails;
+};
+
+// The rank's best from `least` on. Sets `nics` unless that is TCP.
+absl::StatusOr<Offer> BestFrom(uint32_t least, const JoinRequest& request,
+                               const DeviceIdentity& device, std::shared_ptr<RankNics>& nics) {
+  const Settings& settings = request.settings;
+  const std::string& wanted = settings.net.empty() ? request.config.net_name : settings.net;
+  const auto allows = [&](std::string_view name) {
+    return wanted.empty() || absl::EqualsIgnoreCase(name, wanted);
+  };
+  std::string absences;
+  for (uint32_t choice = least; choice < kTcp; ++choice) {
+    const Network* network = request.plugin;
+    if (choice == kVerbs) {
+      if (!allows("IB")) continue;
+      ASSIGN_OR_RETURN(network, VerbsNetwork(settings));
+    }
+    if (network == nullptr) continue;
+    if (!network->absence.empty()) absl::StrAppend(&absences, "; ", network->absence);
+    if (network->fabric == nullptr ? wanted.empty() : allows(network->fabric->name())) {
+      std::ranges::for_each(network->warnings, WarnOnce);
+    }
+    if (network->fabric == nullptr || !allows(network->fabric->name())) continue;
+    ASSIGN_OR_RETURN(nics, RankNics::Take(request, *network, device));
+    return Offer{choice, network->fabric->name().substr(0, kMaxNameBytes), nics->rails()};
+  }
+  if (least <= kTcp && allows("Socket")) return Offer();
+  return absl::FailedPreconditionError(absl::StrCat(
+      settings.net.empty() ? "the config's netName" : "NCCL_NET", " asks for \"",
+      absl::Utf8SafeCHexEscape(wanted), "\", but ",
+      least == kPlugin ? "this rank has no such network" : "not all ranks use that", absences));
+}
+
+}  // namespace
+
+absl::StatusOr<ChosenNetwork> ChooseNetwork(const JoinRequest& request, Team& team,
+                                            const DeviceIdentity& device, const WaitLimit& limit) {
+  std::shared_ptr<RankNics> nics;
+  std::vector<std::string> offers;
+  Offer own;
+  for (uint32_t least = kPlugin;;) {
+    ASSIGN_OR_RETURN(own, BestFrom(least, request, device, nics));
+    ASSIGN_OR_RETURN(offers, team.AllGather(own.Encode(), limit));
+    const Offer first = Offer::Decode(offers[0]);
+    int odd = 0;  // The first rank that differs from rank 0.
+    for (int rank = team.size() - 1; rank >= 0; --rank) {
+      const Offer offer = Offer::Decode(offers[rank]);
+      if (offer.choice != first.choice || offer.name != first.name) odd = rank;
+    }
+    if (odd == 0) break;
+    const Offer other = Offer::Decode(offers[odd]);
+    least = std::max(first.choice, other.choice) + (first.choice == other.choice ? 1 : 0);
+    if (team.rank() != 0) continue;
+    WarnOnce(absl::StrCat(team.Describe(0), " has the network \"",
+                          absl::Utf8SafeCHexEscape(first.name), "\", but ", team.Describe(odd),
+                          " has \"", absl::Utf8SafeCHexEscape(other.name),
+                          "\"; the ranks use the first that all have"));
+  }
+  if (own.choice == kTcp) {
+    ASSIGN_OR_RETURN(std::unique_ptr<Net> net,
+                     MakeTcpNet(request.settings.socket_ifname, request.settings.sockets()));
+    return ChosenNetwork{Always(std::move(net)), std::nullopt};
+  }
+  auto all = std::make_shared<const std::vector<std::string>>(std::move(offers));
+  // Both ends of a connection get the same turn.
+  auto nets = [nics, all, rank = team.rank()](int peer, uint32_t lane) -> Net& {
+    return nics->Towards(Offer::Decode((*all)[peer]).rails, uint64_t{lane} + rank + peer);
+  };
+  return ChosenNetwork{std::move(nets), nics->speeds()};
+}
+
+}  // namespace rccl

@@ -1,0 +1,49 @@
+#include "transport/verbs/flusher.h"
+
+#include <utility>
+
+#include "base/status.h"
+
+namespace rccl::verbs {
+
+absl::StatusOr<std::unique_ptr<Flusher>> Flusher::Make(const Port& port) {
+  ASSIGN_OR_RETURN(Owned<ibv_cq> completions, MakeCompletionQueue(port.device(), 2));
+  std::unique_ptr<Flusher> self(new Flusher(std::move(completions)));
+  ASSIGN_OR_RETURN(self->landing_, Mapping::Private(PageBytes()));
+  ASSIGN_OR_RETURN(self->region_, port.device().RegisterLocal({self->landing_.data(), 1}));
+  ASSIGN_OR_RETURN(self->pair_,
+                   QueuePair::Make(port, self->completions_.get(), {1, 1, IBV_ACCESS_REMOTE_READ}));
+  RETURN_IF_ERROR(self->pair_->Connect(self->pair_->station(), {}));
+  return self;
+}
+
+void Flusher::Add(const std::byte* address, uint32_t key, size_t& unfinished) {
+  ++unfinished;
+  flushes_.push_back({address, key, &unfinished});
+}
+
+bool Flusher::Poll() {
+  bool sound = true;
+  if (ibv_wc done{}; reading_) {
+    const int count = ibv_poll_cq(completions_.get(), 1, &done);
+    if (count == 0) return true;
+    sound = count == 1 && done.status == IBV_WC_SUCCESS;
+    --*flushes_.front().unfinished;
+    flushes_.pop_front();
+    reading_ = false;
+  }
+  if (sound && !flushes_.empty()) {
+    ibv_sge landing{reinterpret_cast<uintptr_t>(landing_.data()), 1, region_->lkey};
+    ibv_send_wr read{};
+    read.sg_list = &landing;
+    read.num_sge = 1;
+    read.opcode = IBV_WR_RDMA_READ;
+    read.send_flags = IBV_SEND_SIGNALED;
+    read.wr.rdma = {reinterpret_cast<uintptr_t>(flushes_.front().address), flushes_.front().key};
+    sound = reading_ = pair_->Send(&read).ok();
+  }
+  for (; !sound && !flushes_.empty(); flushes_.pop_front()) --*flushes_.front().unfinished;
+  return sound;
+}
+
+}  // namespace rccl::verbs
