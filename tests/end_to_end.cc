@@ -31,6 +31,9 @@ ABSL_FLAG(std::optional<Words>, launch, std::nullopt,
 ABSL_FLAG(std::string, network, "pretended",
           "What hosts are made of: pretended, or namespaces with ipv4, ipv6 or cluttered. With "
           "those, only the jobs that have hosts run");
+ABSL_FLAG(std::string, fabric, "tcp",
+          "What carries data between hosts: tcp, plugin (./librccl-net.so) or rxe (within "
+          "./dev guest). With the last two, only the jobs that have hosts run");
 ABSL_FLAG(uint64_t, seed, 1, "Decides all data, shapes and delays");
 ABSL_FLAG(int, thinning, 0,
           "Each job runs one in so many of its calls; 0 suits the back end and the build");
@@ -97,6 +100,11 @@ absl::StatusOr<Options> ReadOptions() {
   const std::optional<Network> network = NetworkNamed(absl::GetFlag(FLAGS_network));
   if (!network) return absl::InvalidArgumentError(absl::StrCat("--network takes ", kNetworkNames));
   options.network = *network;
+  const Words fabrics = {"tcp", "plugin", "rxe"};
+  const auto fabric = std::ranges::find(fabrics, absl::GetFlag(FLAGS_fabric));
+  if (fabric == fabrics.end())
+    return absl::InvalidArgumentError("--fabric takes tcp, plugin or rxe");
+  options.fabric = static_cast<Fabric>(fabric - fabrics.begin());
   options.huge_count = !options.is_fake() && !kSanitized;
   options.seed = absl::GetFlag(FLAGS_seed);
   options.patience = absl::GetFlag(FLAGS_patience);
@@ -127,11 +135,12 @@ int RunSuite(const Options& options) {
        {AddArgumentJobs, AddCollectiveJobs, AddOptionJobs, AddMessageJobs, AddGroupJobs,
         AddLongGroupJobs, AddStreamJobs, AddHostStreamJobs, AddFailureJobs, AddWindowJobs,
         AddWindowFailureJobs, AddOneSidedJobs, AddCopyEngineJobs, AddSuspendJobs, AddNetworkJobs,
-        AddCommIdJobs, AddScheduleJobs}) {
+        AddCommIdJobs, AddScheduleJobs, AddFabricJobs}) {
     add(options, jobs);
   }
+  const bool all = options.network == Network::kPretended && options.fabric == Fabric::kTcp;
   for (const Job& job : jobs) {
-    if (options.network != Network::kPretended && job.hosts.empty()) continue;
+    if (!all && job.hosts.empty()) continue;
     const size_t dot = job.name.find('.');
     // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): GoogleTest owns the factory.
     testing::RegisterTest(job.name.substr(0, dot).c_str(), job.name.substr(dot + 1).c_str(),

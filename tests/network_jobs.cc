@@ -208,6 +208,7 @@ void AddSettingJobs(const Options& options, std::vector<Job>& jobs) {
 }  // namespace
 
 void AddNetworkJobs(const Options& options, std::vector<Job>& jobs) {
+  if (options.fabric != Fabric::kTcp) return;
   AddSettingJobs(options, jobs);
   if (options.network == Network::kPretended) return;
   const auto add = [&](std::string_view name, std::function<void(Rank&)> body,

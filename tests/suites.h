@@ -23,6 +23,7 @@ void AddArgumentJobs(const Options& options, std::vector<Job>& jobs);
 void AddCollectiveJobs(const Options& options, std::vector<Job>& jobs);
 void AddCommIdJobs(const Options& options, std::vector<Job>& jobs);
 void AddCopyEngineJobs(const Options& options, std::vector<Job>& jobs);
+void AddFabricJobs(const Options& options, std::vector<Job>& jobs);
 void AddFailureJobs(const Options& options, std::vector<Job>& jobs);
 void AddGroupJobs(const Options& options, std::vector<Job>& jobs);
 void AddHostStreamJobs(const Options& options, std::vector<Job>& jobs);

@@ -15,14 +15,6 @@ namespace {
 using reference::Call;
 using reference::Collective;
 
-std::string ReadLog() {
-  const char* path = std::getenv("NCCL_DEBUG_FILE");
-  if (path == nullptr) GiveUp("the job keeps no log");
-  std::ostringstream text;
-  text << std::ifstream(path).rdbuf();
-  return text.str();
-}
-
 std::string Describe(const Tally& tally) {
   return absl::StrCat(tally.collectives, " collectives and ", tally.receives,
                       " receives in place, and ", tally.copy_engine_calls,
@@ -86,6 +78,14 @@ int64_t CountInPlace(const Options& options, const Member& member, std::span<con
     if (call.collective == Collective::kAlltoAll && part.in_place()) return false;
     return std::max(part.SendBytes(), part.ReceiveBytes()) >= InPlaceBytes(options);
   });
+}
+
+std::string ReadLog() {
+  const char* path = std::getenv("NCCL_DEBUG_FILE");
+  if (path == nullptr) GiveUp("the job keeps no log");
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();
+  return text.str();
 }
 
 size_t LogBytes() { return ReadLog().size(); }

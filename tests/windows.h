@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 
 #include "rccl/rccl.h"
 #include "tests/harness/device.h"
@@ -49,6 +50,8 @@ struct Tally {
   bool operator==(const Tally&) const = default;
 };
 
+// Of a job that keeps its log.
+std::string ReadLog();
 // The latest that the process's log has for `rank` after its first `log_bytes`, once there is one.
 size_t LogBytes();
 Tally AwaitTally(int rank, size_t log_bytes);

@@ -19,6 +19,14 @@ enum class Platform : uint8_t { kCpu, kFake, kFake64, kGpu };
 
 enum class Launch : uint8_t { kThreads, kProcesses };
 
+// What carries data between hosts.
+enum class Fabric : uint8_t {
+  kTcp,
+  kPlugin,  // The library's own, on TCP.
+  kRxe,     // Within ./dev guest: a host has two Soft-RoCE devices, which fuse.
+};
+inline constexpr char kOwnPlugin[] = "./librccl-net.so";
+
 // The command line's choices; end_to_end.cc explains them.
 struct Options {
   Platform platform = Platform::kCpu;
@@ -31,6 +39,7 @@ struct Options {
   bool huge_count = false;
   absl::Duration patience;
   Network network = Network::kPretended;
+  Fabric fabric = Fabric::kTcp;
 
   bool has_streams() const { return platform != Platform::kCpu; }
   bool is_fake() const { return platform == Platform::kFake || platform == Platform::kFake64; }

@@ -38,6 +38,16 @@ void GoToHost(const Job& job, const Hosts* hosts, int rank) {
   if (!job.hosts.empty()) setenv("NCCL_HOSTID", absl::StrCat("host", job.hosts[rank]).c_str(), 1);
 }
 
+void UseFabric(Fabric fabric, int host) {
+  constexpr const char* kNames[] = {"Socket", "rccl", "IB"};
+  setenv("NCCL_NET", kNames[static_cast<int>(fabric)], 1);
+  setenv("NCCL_NET_PLUGIN", fabric == Fabric::kPlugin ? kOwnPlugin : "none", 1);
+  setenv("NCCL_IB_DISABLE", fabric == Fabric::kRxe ? "0" : "1", 1);
+  if (fabric != Fabric::kRxe) return;
+  setenv("NCCL_IB_HCA", absl::StrCat("rxe", host % 3 * 2, ",rxe", host % 3 * 2 + 1).c_str(), 1);
+  setenv("NCCL_NET_MERGE_LEVEL", "SYS", 1);
+}
+
 // Narrows what the process was going to see of a real machine.
 void ShowOnly(const std::vector<int>& devices) {
   const char* given = std::getenv("HIP_VISIBLE_DEVICES");
@@ -123,6 +133,7 @@ void RunRank(const Options& options, const Job& job, Board& board, gpu::Driver* 
                            const Hosts* hosts = nullptr) {
   ReportAs(board, first_rank);
   GoToHost(job, hosts, first_rank);
+  UseFabric(options.fabric, job.hosts.empty() ? 0 : job.hosts[first_rank]);
   SetEnvironment(options, job);
   if (job.prepare) job.prepare(first_rank);
   gpu::Driver* driver = OpenDriver(options, job, first_rank);

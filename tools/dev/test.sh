@@ -22,6 +22,9 @@ run_tests() {
 }
 
 select_targets "$@"
+# Where there can be none, it says why, and the tests that need it skip.
+GUEST_KERNEL=$(tools/dev/guest.sh "$DEV_PREFIX/guest" prepare)
+export GUEST_KERNEL
 run_tests ""
 
 # Sanitizers do not reach the GPU images, so only those that this machine might load are compiled
