@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/string_view.h"
 #include "base/dynamic_library.h"
 #include "base/status.h"
 #include "transport/plugin/plugin_fabric.h"
@@ -26,17 +27,24 @@ std::vector<std::string> FileNames(std::string_view entry, bool on_amd) {
   return names;
 }
 
-// Leaves `loaded` alone if the plugin has another name.
+// Leaves `loaded` alone if no plugin is wanted.
 absl::Status Start(const DynamicLibrary& library, const std::string& wanted_name, bool on_amd,
                    Loaded& loaded) {
   for (int version = kNewestVersion; version >= kOldestVersion; --version) {
     const auto* table = library.Find<const Table>(absl::StrCat("ncclNetPlugin_v", version).c_str());
     if (table == nullptr) continue;
-    if (!wanted_name.empty() && table->name != nullptr &&
-        !absl::EqualsIgnoreCase(table->name, wanted_name)) {
+    // A plugin may take its name as it starts, so only a wish for a built-in network saves that.
+    const auto wanted = [&](std::string_view name) {
+      return absl::EqualsIgnoreCase(name, wanted_name);
+    };
+    if ((wanted("IB") || wanted("Socket")) && !wanted(absl::NullSafeStringView(table->name))) {
       return absl::OkStatus();
     }
-    ASSIGN_OR_RETURN(loaded.fabric, StartFabric(*table, version, on_amd));
+    ASSIGN_OR_RETURN(std::unique_ptr<Fabric> fabric, StartFabric(*table, version, on_amd));
+    if (!wanted_name.empty() && !wanted(fabric->name())) {
+      return absl::NotFoundError(absl::StrCat("its name is \"", fabric->name(), "\""));
+    }
+    loaded.fabric = std::move(fabric);
     loaded.file = library.name();
     loaded.version = version;
     return absl::OkStatus();

@@ -16,8 +16,8 @@ struct Loaded {
   std::vector<std::string> refusals;  // Of those that were found or named, and are not used.
 };
 
-// The first that starts. If `wanted_name` is not empty, others are not even tried. A plugin may
-// change the environment.
+// The first that starts and has `wanted_name`, if that is not empty. A plugin may change the
+// environment.
 Loaded Load(const std::string& setting, const std::string& wanted_name, bool on_amd);
 
 }  // namespace rccl::plugin

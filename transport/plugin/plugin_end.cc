@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/string_view.h"
 #include "base/result_code.h"
 #include "base/status.h"
 
@@ -162,8 +163,8 @@ absl::Status Binding::Check(Result result, std::string_view call) const {
   if (result == 0) return absl::OkStatus();
   const std::string warning = TakePluginWarning();
   return {StatusCodeOf(result),
-          absl::StrCat(call, " of the net plugin \"", table.name, "\" failed with code ", result,
-                       warning.empty() ? "" : ": ", warning)};
+          absl::StrCat(call, " of the net plugin \"", absl::NullSafeStringView(table.name),
+                       "\" failed with code ", result, warning.empty() ? "" : ": ", warning)};
 }
 
 std::unique_ptr<FabricEnd> AdoptEnd(std::shared_ptr<Binding> binding, void* end, bool sends) {

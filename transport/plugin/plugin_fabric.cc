@@ -201,20 +201,22 @@ class PluginFabric final : public Fabric {
 };
 
 bool IsWhole(const Table& table) {
-  return table.name != nullptr && table.init && table.count_nics != nullptr &&
-         table.get_properties && table.listen && table.connect && table.accept &&
-         table.register_memory && table.deregister != nullptr && table.send && table.receive &&
-         table.test != nullptr && table.close_sender != nullptr &&
-         table.close_receiver != nullptr && table.close_listener != nullptr;
+  return table.name != nullptr && table.count_nics != nullptr && table.get_properties &&
+         table.listen && table.connect && table.accept && table.register_memory &&
+         table.deregister != nullptr && table.send && table.receive && table.test != nullptr &&
+         table.close_sender != nullptr && table.close_receiver != nullptr &&
+         table.close_listener != nullptr;
 }
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Fabric>> StartFabric(const Table& table, int version, bool on_amd) {
-  if (!IsWhole(table)) return absl::NotFoundError("it lacks a name or a function");
+  if (!table.init) return absl::NotFoundError("it has no init");
   TakePluginWarning();
   auto fabric = std::make_unique<PluginFabric>(table, version, on_amd);
   RETURN_IF_ERROR(fabric->Start());
+  // Only now: some fill their table in as they start.
+  if (!IsWhole(table)) return absl::NotFoundError("it lacks a name or a function");
   ASSIGN_OR_RETURN(const int count, fabric->NicCount());
   if (count == 0) return absl::NotFoundError("it finds no NIC");
   for (int nic = 0; nic < count; ++nic) RETURN_IF_ERROR(fabric->Nic(nic).status());

@@ -107,9 +107,10 @@ TEST_F(Loader, IsSilentIfNoneIsAskedFor) {
   }
 }
 
-TEST_F(Loader, StartsOnlyThePluginOfTheWantedName) {
+TEST_F(Loader, TakesOnlyThePluginOfTheWantedName) {
   const std::string both = absl::StrCat(Old(8), ",", kOurs);
   EXPECT_EQ(Load(both, "RCCL", false).version, 12);
+  EXPECT_EQ(Load(CopyOf(Old(7)), "old", false).version, 7);
   EXPECT_EQ(Load(both, "IB", false).fabric, nullptr);
 }
 

@@ -64,7 +64,10 @@ static int HasFault(const char* name) {
   return fault != NULL && strcmp(fault, name) == 0;
 }
 
+static void FillTable(void);
+
 static int Init(Logger* log) {
+  FillTable();
   const char* sets = getenv("TEST_PLUGIN_SETS");
   if (sets != NULL) {
     const size_t length = strcspn(sets, "=");
@@ -168,30 +171,22 @@ static int Fuse(int* nic, void* members) { return CALL(kFuse, (int*, void*), nic
 #define NAMED(version) ncclNetPlugin_v##version
 #define TABLE(version) NAMED(version)
 
-__attribute__((visibility("default"))) const struct {
+typedef struct {
   const char* name;
   Function* functions[VERSION >= 9 ? 19 : VERSION >= 7 ? 18 : 16];
-} TABLE(VERSION) = {"old",
-                    {
-                        (Function*)Init,
-                        (Function*)Count,
-                        (Function*)GetProperties,
-                        (Function*)Listen,
-                        (Function*)Connect,
-                        (Function*)Accept,
-                        (Function*)Register,
-                        NULL,
-                        (Function*)Deregister,
-                        (Function*)Send,
-                        (Function*)Receive,
-                        (Function*)Flush,
-                        (Function*)Test,
-                        (Function*)CloseSend,
-                        (Function*)CloseReceive,
-                        (Function*)CloseListen,
+} Table;
+
+// As in some real plugins, init fills in the rest.
+__attribute__((visibility("default"))) Table TABLE(VERSION) = {"not started", {(Function*)Init}};
+
+static void FillTable(void) {
+  TABLE(VERSION) = (Table){
+      "old",
+      {(Function*)Init, (Function*)Count, (Function*)GetProperties, (Function*)Listen,
+       (Function*)Connect, (Function*)Accept, (Function*)Register, NULL, (Function*)Deregister,
+       (Function*)Send, (Function*)Receive, (Function*)Flush, (Function*)Test, (Function*)CloseSend,
+       (Function*)CloseReceive, (Function*)CloseListen}};
 #if VERSION >= 9
-                        NULL,
-                        NULL,
-                        (Function*)Fuse,
+  TABLE(VERSION).functions[kFuse - 1] = (Function*)Fuse;
 #endif
-                    }};
+}

@@ -18,8 +18,9 @@ namespace rccl::verbs {
   X(query_port)                                                                            \
   X(query_gid)                                                                             \
   X(alloc_pd)                                                                              \
-  X(dealloc_pd) X(reg_mr) X(dereg_mr) X(create_cq) X(destroy_cq) X(create_qp) X(modify_qp) \
-      X(destroy_qp) X(get_async_event) X(ack_async_event) X(wc_status_str) X(fork_init)
+  X(dealloc_pd)                                                                            \
+  X(reg_mr) X(dereg_mr) X(create_cq) X(destroy_cq) X(create_qp) X(modify_qp) X(destroy_qp) \
+      X(get_async_event) X(ack_async_event) X(wc_status_str) X(fork_init)
 // Null in older releases.
 #define RCCL_VERBS_OPTIONAL(X) X(reg_mr_iova2) X(reg_dmabuf_mr) X(is_fork_initialized)
 
