@@ -48,7 +48,6 @@ struct Settings {
   std::string net_plugin;                             // NCCL_NET_PLUGIN
   std::string net_merge_level = "PORT";               // NCCL_NET_MERGE_LEVEL
   std::string net_force_merge;                        // NCCL_NET_FORCE_MERGE
-  bool ib_disable = false;                            // NCCL_IB_DISABLE
   std::string ib_hca;                                 // NCCL_IB_HCA
   std::optional<int> ib_gid_index;                    // NCCL_IB_GID_INDEX
   std::optional<int> ib_traffic_class;                // NCCL_IB_TC
@@ -56,6 +55,7 @@ struct Settings {
   int ib_timeout = 20;                                // NCCL_IB_TIMEOUT
   int ib_retry_count = 7;                             // NCCL_IB_RETRY_CNT
   std::optional<int> ib_queue_pairs;                  // NCCL_IB_QPS_PER_CONNECTION
+  bool ib_disable = false;                            // NCCL_IB_DISABLE
   bool ib_relaxed_ordering = true;                    // NCCL_IB_PCI_RELAXED_ORDERING
   bool ib_merge_nics = true;                          // NCCL_IB_MERGE_NICS
   bool ib_warn_rail_local = false;                    // NCCL_IB_WARN_RAIL_LOCAL

@@ -102,8 +102,9 @@ absl::StatusOr<Options> ReadOptions() {
   options.network = *network;
   const Words fabrics = {"tcp", "plugin", "rxe"};
   const auto fabric = std::ranges::find(fabrics, absl::GetFlag(FLAGS_fabric));
-  if (fabric == fabrics.end())
+  if (fabric == fabrics.end()) {
     return absl::InvalidArgumentError("--fabric takes tcp, plugin or rxe");
+  }
   options.fabric = static_cast<Fabric>(fabric - fabrics.begin());
   options.huge_count = !options.is_fake() && !kSanitized;
   options.seed = absl::GetFlag(FLAGS_seed);

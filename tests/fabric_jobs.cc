@@ -122,8 +122,9 @@ void CheckNoPathLeft(Rank& rank) {
   AllReduce(rank, member, 1000);
   const auto set_links = [&](bool up) {
     rank.Barrier();
-    if (rank.index() == 0)
+    if (rank.index() == 0) {
       for (const char* port : {"port0", "port1"}) SetLink(port, up);
+    }
     rank.Barrier();
   };
   set_links(false);

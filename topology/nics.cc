@@ -106,7 +106,8 @@ std::vector<size_t> NearestNics(const Machine& machine, std::span<const FusedNic
 }  // namespace
 
 FusionPolicy FusionPolicy::From(const Settings& settings) {
-  FusionPolicy policy{.enabled = settings.ib_merge_nics, .forced = settings.net_force_merge};
+  FusionPolicy policy{
+      .enabled = settings.ib_merge_nics, .forced = settings.net_force_merge, .max_members = 8};
   for (int kind = 0; kind <= static_cast<int>(PathKind::kSystem); ++kind) {
     if (settings.net_merge_level == Name(PathKind(kind))) policy.farthest = PathKind(kind);
   }

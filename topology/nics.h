@@ -16,12 +16,13 @@
 namespace rccl::topology {
 
 struct FusionPolicy {
+  // For the verbs transport.
   static FusionPolicy From(const Settings& settings);
 
   bool enabled = true;                  // NCCL_IB_MERGE_NICS
   PathKind farthest = PathKind::kPort;  // NCCL_NET_MERGE_LEVEL; kLocal fuses nothing.
   std::string forced{};                 // NCCL_NET_FORCE_MERGE: "mlx5_0,mlx5_1;mlx5_2:1,mlx5_3"
-  size_t max_members = 8;               // What the network's ABI takes.
+  size_t max_members = 4;               // What the network's ABI takes.
 };
 
 // One port, or several that are used as one.

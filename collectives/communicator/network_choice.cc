@@ -108,17 +108,20 @@ absl::StatusOr<ChosenNetwork> ChooseNetwork(const JoinRequest& request, Team& te
                           " has \"", absl::Utf8SafeCHexEscape(other.name),
                           "\"; the ranks use the first that all have"));
   }
+  ChosenNetwork chosen;
   if (own.choice == kTcp) {
     ASSIGN_OR_RETURN(std::unique_ptr<Net> net,
                      MakeTcpNet(request.settings.socket_ifname, request.settings.sockets()));
-    return ChosenNetwork{Always(std::move(net)), std::nullopt};
+    chosen.nets = Always(std::move(net));
+    return chosen;
   }
   auto all = std::make_shared<const std::vector<std::string>>(std::move(offers));
   // Both ends of a connection get the same turn.
-  auto nets = [nics, all, rank = team.rank()](int peer, uint32_t lane) -> Net& {
+  chosen.nets = [nics, all, rank = team.rank()](int peer, uint32_t lane) -> Net& {
     return nics->Towards(Offer::Decode((*all)[peer]).rails, uint64_t{lane} + rank + peer);
   };
-  return ChosenNetwork{std::move(nets), nics->speeds()};
+  chosen.speeds = nics->speeds();
+  return chosen;
 }
 
 }  // namespace rccl

@@ -27,8 +27,8 @@ unpack() (
   rm -rf "$folder/partial"
   mkdir "$folder/partial"
   cd "$folder/partial"
-  image=$(apt-cache depends linux-image-amd64 | awk '/Depends: linux-image/ { print $2 }') &&
-    [[ $image ]] && apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$image" busybox-static ||
+  image=$(apt-cache depends linux-image-amd64 | awk '/Depends: linux-image/ { print $2 }') || true
+  apt-get -qq -o APT::Sandbox::User="$(id -un)" download "${image:-linux-image-amd64}" busybox-static ||
     die "apt cannot download linux-image-amd64 and busybox-static; try apt-get update"
   for package in ./*.deb; do dpkg-deb -x "$package" root; done
   for top in bin lib; do [[ -e root/$top ]] || ln -s usr/$top root/$top; done

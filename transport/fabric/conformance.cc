@@ -159,7 +159,7 @@ TEST_P(FabricConformance, MemoryCanBeRegisteredOftenAndTwiceAtOnce) {
 
 TEST_P(FabricConformance, MessagesOfAnySizeArriveWhole) {
   ASSERT_OK_AND_ASSIGN(const TestLink link, Connect());
-  std::set<size_t> sizes = {0, 7, 1000, 3 * 4096, 100'003};
+  std::set<size_t> sizes = {0, 7, 1000, 12'288, 100'003};
   for (size_t power = 2; power <= 1 << 16; power *= 2) sizes.insert({power - 1, power, power + 1});
   for (const size_t size_bytes : sizes) EXPECT_OK(link.Exchange(size_bytes, size_bytes));
   for (const size_t size_bytes : {1, 3 << 20, 3, (1 << 20) + 129, 64, 1}) {

@@ -159,7 +159,7 @@ absl::StatusOr<KeptEnd::Request*> KeptEnd::Draft(std::span<const FabricBuffer> b
   }
   Request& request = *spare_requests_.back();
   for (FabricBuffer buffer : buffers) {
-    if (const absl::Status status = Check(buffer); !status.ok()) {
+    if (absl::Status status = Check(buffer); !status.ok()) {
       request.parts.clear();
       return status;
     }

@@ -23,8 +23,9 @@ Line::Line(Socket socket) : socket_(std::move(socket)), peer_("an unknown addres
   sockaddr_storage address{};
   socklen_t size = sizeof address;
   if (getpeername(socket_.fd(), reinterpret_cast<sockaddr*>(&address), &size) != 0) return;
-  if (const auto ip = IpAddress::From(reinterpret_cast<sockaddr*>(&address)))
+  if (const auto ip = IpAddress::From(reinterpret_cast<sockaddr*>(&address))) {
     peer_ = ip->ToString();
+  }
 }
 
 absl::Status Line::Watch(const Watcher& watcher) { return socket_.Watch(watcher, EPOLLIN); }

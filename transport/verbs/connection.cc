@@ -232,8 +232,9 @@ absl::Status Connection::Dispatch(const ibv_wc& done) {
     std::string fault = absl::StrCat("completion status ", done.status, " (",
                                      PortOf(path).device().library().wc_status_str(done.status),
                                      "), vendor error ", done.vendor_err);
-    if (IsOurFault(done.status))
+    if (IsOurFault(done.status)) {
       return absl::DataLossError(absl::StrCat(Describe(path), ": ", fault));
+    }
     Break(path, std::move(fault));
   }
   return path.pair == nullptr ? absl::OkStatus() : OnCompletion(path, receive, number, done);

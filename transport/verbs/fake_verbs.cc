@@ -125,8 +125,9 @@ struct FakeVerbs::World {
                : size_bytes > room.length) {
       return IBV_WC_REM_ACCESS_ERR;
     }
-    if (size_bytes > 0)
+    if (size_bytes > 0) {
       request.bytes.copy(std::bit_cast<char*>(writes ? address : room.addr), size_bytes);
+    }
     peer.receives.pop_front();
     Complete(peer, id, IBV_WC_SUCCESS, 0, &request);
     return IBV_WC_SUCCESS;
@@ -159,7 +160,8 @@ struct FakeVerbs::World {
       return Land(target, request);
     }
     Nic& nic = NicOf(pair.context);
-    nic.cut = nic.writes_until_cut >= 0 && nic.writes_until_cut-- == 0;
+    nic.cut = nic.writes_until_cut == 0;
+    if (nic.writes_until_cut >= 0) --nic.writes_until_cut;
     if (nic.cut && nic.loss == Loss::kLate) late.emplace_back(target, request);
     if (nic.cut && nic.loss != Loss::kAcknowledgement) return IBV_WC_RETRY_EXC_ERR;
     const std::optional<ibv_wc_status> status = Land(target, request);
@@ -493,8 +495,9 @@ void FakeVerbs::Mend(int device, int gid_index) {
 
 void FakeVerbs::DeliverLateWrites() {
   const Lock lock(world_->mutex);
-  for (const auto& [target, request] : std::exchange(world_->late, {}))
+  for (const auto& [target, request] : std::exchange(world_->late, {})) {
     world_->Land(target, request);
+  }
 }
 
 }  // namespace rccl::verbs

@@ -297,7 +297,7 @@ TEST_F(Verbs, RandomFaultsOnEitherSideLoseNothing) {
   TestBuffer to(*link_.receiver, Bytes(kInFlight * kRoom));
   for (uint32_t round = 0; round < 200; ++round) {
     const int device = static_cast<int>(random() % 5);
-    const uint32_t unplug_at = random() % (3 * kInFlight);
+    const uint32_t unplug_at = random() % (size_t{3} * kInFlight);
     if (unplug_at >= kInFlight && device < 2) {
       fake_->CutAfter(device, static_cast<int>(random() % 20), Loss(random() % 3));
     }
