@@ -115,7 +115,7 @@ TEST(ReadConfigTest, ReadsNothingPastAShorterStruct) {
 class HandlesTest : public testing::Test {
  protected:
   static absl::StatusOr<std::shared_ptr<Communicator>> JoinAlone() {
-    ASSIGN_OR_RETURN(const auto runtime, Runtime::Acquire("lo"));
+    ASSIGN_OR_RETURN(const auto runtime, Runtime::Acquire({.socket_ifname = "lo"}));
     ASSIGN_OR_RETURN(const UniqueId id, runtime->MakeId());
     Making making = Making::Init({}, {id}, 0, 1);
     std::shared_ptr<Communicator> made = making.child;
@@ -169,13 +169,13 @@ TEST_F(HandlesTest, AStaleHandleIsReusedLastAndTheLimitIsAnError) {
 }
 
 TEST_F(HandlesTest, AForkedChildCannotUseItsParentsHandleButMakesItsOwn) {
-  const Runtime* parents = Runtime::Acquire("lo").value().get();
+  const Runtime* parents = Runtime::Acquire({.socket_ifname = "lo"}).value().get();
   const pid_t child = fork();
   ASSERT_GE(child, 0);
   if (child == 0) {
     alarm(60);
     EXPECT_THAT(Lookup(handle_), IsBadArgument("forked"));
-    EXPECT_NE(Runtime::Acquire("lo").value().get(), parents);
+    EXPECT_NE(Runtime::Acquire({.socket_ifname = "lo"}).value().get(), parents);
     EXPECT_OK(Lookup(MakeHandle(JoinAlone().value()).value()));
     std::_Exit(HasFailure() ? 1 : 0);
   }

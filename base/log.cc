@@ -22,6 +22,7 @@ namespace {
 
 // Relaxed everywhere: it guards no other data.
 std::atomic<LogLevel> configured_level = LogLevel::kError;
+std::atomic<uint64_t> configured_subsystems = kAllSubsystems;
 std::atomic<void (*)(LogLevel, std::string_view)> configured_relay = nullptr;
 
 struct Sink {
@@ -54,9 +55,20 @@ absl::Status OpenFile(const std::string& path) {
   return SystemError(errno, absl::StrCat("NCCL_DEBUG_FILE: cannot open ", path));
 }
 
+void Print(Sink& sink, FILE* without_file, LogLevel level, std::string_view text)
+    ABSL_EXCLUSIVE_LOCKS_REQUIRED(sink.mutex) {
+  constexpr const char* kLabels[] = {"ERROR", "VERSION", "WARN", "INFO", "TRACE"};
+  const std::string line = absl::StrCat(HostName(), ":", getpid(), " RCCL ",
+                                        kLabels[static_cast<int>(level)], " ", text, "\n");
+  FILE* out = sink.file != nullptr ? sink.file : without_file;
+  fwrite(line.data(), 1, line.size(), out);
+  fflush(out);
+}
+
 }  // namespace
 
-void ConfigureLog(LogLevel level, std::string_view file) {
+void ConfigureLog(LogLevel level, std::string_view file, uint64_t subsystems) {
+  configured_subsystems.store(subsystems, std::memory_order_relaxed);
   configured_level.store(level, std::memory_order_relaxed);
   const absl::Status opened =
       OpenFile(absl::StrReplaceAll(file, {{"%h", HostName()}, {"%p", absl::StrCat(getpid())}}));
@@ -72,20 +84,25 @@ bool LogEnabled(LogLevel level) {
   return level <= configured_level.load(std::memory_order_relaxed);
 }
 
-void Log(LogLevel level, std::string_view text) {
+void Log(LogLevel level, std::string_view text, Subsystem subsystem) {
   const bool warning = level == LogLevel::kError || level == LogLevel::kWarn;
   if (!warning && !LogEnabled(level)) return;
+  if (level >= LogLevel::kInfo && (configured_subsystems.load(std::memory_order_relaxed) &
+                                   static_cast<uint64_t>(subsystem)) == 0) {
+    return;
+  }
   if (const auto relay = configured_relay.load()) return relay(level, text);
   Sink& sink = TheSink();
   const absl::MutexLock lock(&sink.mutex);
   if (warning) sink.last_warning = text;
-  if (!LogEnabled(level)) return;
-  constexpr const char* kLabels[] = {"ERROR", "VERSION", "WARN", "INFO", "TRACE"};
-  const std::string line = absl::StrCat(HostName(), ":", getpid(), " RCCL ",
-                                        kLabels[static_cast<int>(level)], " ", text, "\n");
-  FILE* out = sink.file != nullptr ? sink.file : level == LogLevel::kError ? stderr : stdout;
-  fwrite(line.data(), 1, line.size(), out);
-  fflush(out);
+  if (LogEnabled(level)) Print(sink, level == LogLevel::kError ? stderr : stdout, level, text);
+}
+
+void Alert(std::string_view text) {
+  if (const auto relay = configured_relay.load()) return relay(LogLevel::kWarn, text);
+  Sink& sink = TheSink();
+  const absl::MutexLock lock(&sink.mutex);
+  Print(sink, stderr, LogLevel::kWarn, text);
 }
 
 std::string LastWarning() {

@@ -1,6 +1,7 @@
 // The library's log. Thread-safe. Lines look like "host:pid RCCL WARN text".
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -10,12 +11,27 @@ namespace rccl {
 // that the application may never ask about, and surprises such as falling back to the CPU.
 enum class LogLevel { kError, kVersion, kWarn, kInfo, kTrace };
 
+// What a line of kInfo or kTrace is about: the bits of NCCL_DEBUG_SUBSYS, as plugins know them.
+// NOLINTNEXTLINE(performance-enum-size): plugins pass any set of 64 bits.
+enum class Subsystem : uint64_t {
+  kInit = 1,
+  kColl = 1 << 1,
+  kNet = 1 << 4,
+  kGraph = 1 << 5,
+  kTuning = 1 << 6,
+  kEnv = 1 << 7,
+  kReg = 1 << 13,
+};
+inline constexpr uint64_t kAllSubsystems = ~uint64_t{0};
+
 // `file` may hold %h (host) and %p (process); empty means standard output, except that kError lines
 // go to standard error. A file that cannot be opened is reported, and the default stays.
-void ConfigureLog(LogLevel level, std::string_view file);
+void ConfigureLog(LogLevel level, std::string_view file, uint64_t subsystems = kAllSubsystems);
 
 bool LogEnabled(LogLevel level);
-void Log(LogLevel level, std::string_view text);
+void Log(LogLevel level, std::string_view text, Subsystem subsystem = Subsystem::kInit);
+// A warning that is printed at every level, as errors are, though nothing has failed.
+void Alert(std::string_view text);
 
 // The process's last kError or kWarn text, printed or not. Empty if there was none.
 std::string LastWarning();

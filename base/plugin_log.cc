@@ -16,7 +16,7 @@ constexpr size_t kMaxTextBytes = 1024;
 constinit thread_local char last_warning[kMaxTextBytes] = "";
 
 template <int kWarn>
-__attribute__((format(printf, 5, 6))) void LogForPlugin(int level, uint64_t /*subsystems*/,
+__attribute__((format(printf, 5, 6))) void LogForPlugin(int level, uint64_t subsystems,
                                                         const char* /*file*/, int /*line*/,
                                                         const char* format, ...) {
   const LogLevel ours = level <= kWarn       ? LogLevel::kWarn
@@ -29,7 +29,8 @@ __attribute__((format(printf, 5, 6))) void LogForPlugin(int level, uint64_t /*su
   vsnprintf(text, sizeof text, format, arguments);
   va_end(arguments);
   if (ours == LogLevel::kWarn) std::memcpy(last_warning, text, sizeof text);
-  Log(ours, absl::StrCat("plugin: ", text));
+  Log(ours, absl::StrCat("plugin: ", text),
+      subsystems != 0 ? static_cast<Subsystem>(subsystems) : Subsystem::kNet);
 }
 
 }  // namespace

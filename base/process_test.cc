@@ -91,6 +91,23 @@ TEST_F(LogTest, AFileThatCannotBeOpenedLosesNoLine) {
   EXPECT_EQ(testing::internal::GetCapturedStdout(), Line("INFO kept"));
 }
 
+TEST_F(LogTest, SubsystemsFilterOnlyInformation) {
+  ConfigureLog(LogLevel::kInfo, "", static_cast<uint64_t>(Subsystem::kNet));
+  testing::internal::CaptureStdout();
+  Log(LogLevel::kInfo, "dropped");
+  Log(LogLevel::kInfo, "net", Subsystem::kNet);
+  Log(LogLevel::kWarn, "warning");
+  EXPECT_EQ(testing::internal::GetCapturedStdout(), Line("INFO net") + Line("WARN warning"));
+}
+
+TEST_F(LogTest, AnAlertIsPrintedByDefaultAndIsNoLastError) {
+  Log(LogLevel::kWarn, "the cause");
+  testing::internal::CaptureStderr();
+  Alert("late");
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), Line("WARN late"));
+  EXPECT_EQ(LastWarning(), "the cause");
+}
+
 TEST(CheckDeathTest, NamesTheCondition) {
   EXPECT_DEATH(RCCL_CHECK(getpid() < 0), "process_test.cc:[0-9]+: expected getpid");
 }

@@ -6,25 +6,20 @@
 #include <cstdint>
 #include <cstdlib>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "base/status.h"
 
 namespace rccl {
 namespace {
-
-// Launchers and environment files pass on the quotes and line ends that a shell would remove.
-std::string_view Unwrap(std::string_view text) {
-  text = absl::StripAsciiWhitespace(text);
-  while (text.size() >= 2 && text.front() == text.back() && (text[0] == '"' || text[0] == '\'')) {
-    text = absl::StripAsciiWhitespace(text.substr(1, text.size() - 2));
-  }
-  return text;
-}
 
 std::string Quote(std::string_view text) {
   return absl::StrCat("\"", absl::Utf8SafeCHexEscape(text), "\"");
@@ -148,6 +143,41 @@ bool ParseOrder(std::string_view text, Settings& settings) {
 }
 std::string PrintOrder(const Settings& settings) { return settings.any_order ? "any" : "fixed"; }
 
+bool ParseOnError(std::string_view text, Settings& settings) {
+  settings.hold_on_error = absl::EqualsIgnoreCase(text, "hold");
+  return settings.hold_on_error || absl::EqualsIgnoreCase(text, "exit");
+}
+std::string PrintOnError(const Settings& settings) {
+  return settings.hold_on_error ? "hold" : "exit";
+}
+
+// By their bits.
+constexpr auto kSubsystems = std::to_array<std::string_view>(
+    {"INIT", "COLL", "P2P", "SHM", "NET", "GRAPH", "TUNING", "ENV", "ALLOC", "CALL", "PROXY",
+     "NVLS", "BOOTSTRAP", "REG", "PROFILE", "RAS"});
+
+// Each release of NCCL and RCCL has more names, so one that is unknown selects nothing.
+bool ParseSubsystems(std::string_view text, Settings& settings) {
+  const bool inverted = absl::ConsumePrefix(&text, "^");
+  uint64_t bits = 0;
+  for (const std::string_view word : absl::StrSplit(text, absl::ByAnyChar(", \t"))) {
+    if (absl::EqualsIgnoreCase(word, "ALL")) bits = kAllSubsystems;
+    for (size_t bit = 0; bit < kSubsystems.size(); ++bit) {
+      if (absl::EqualsIgnoreCase(word, kSubsystems[bit])) bits |= uint64_t{1} << bit;
+    }
+  }
+  settings.debug_subsystems = inverted ? ~bits : bits;
+  return true;
+}
+std::string PrintSubsystems(const Settings& settings) {
+  if (settings.debug_subsystems == kAllSubsystems) return "ALL";
+  std::vector<std::string_view> names;
+  for (size_t bit = 0; bit < kSubsystems.size(); ++bit) {
+    if ((settings.debug_subsystems >> bit & 1) != 0) names.push_back(kSubsystems[bit]);
+  }
+  return names.empty() ? "^ALL" : absl::StrJoin(names, ",");
+}
+
 // Names or numbers, with `|` between them.
 bool ParseCtaPolicy(std::string_view text, std::optional<int>& field) {
   constexpr std::pair<std::string_view, int64_t> kNames[] = {
@@ -204,6 +234,7 @@ constexpr Setting::Field Into = {
 
 constexpr std::string_view kSwitch = "1 or 0";
 constexpr std::string_view kCount = "a whole number";
+constexpr std::string_view kTime = "seconds above 0, a time such as 5m, or inf";
 
 // A new setting is a field of Settings, a row here and a row in docs/settings.md. Where two rows
 // set one field, the later wins.
@@ -211,6 +242,12 @@ constexpr auto kTable = std::to_array<Setting>({
     {"NCCL_DEBUG", "NONE, ERROR, VERSION, WARN, INFO, ABORT or TRACE", "How much is logged",
      Into<ParseLogLevel, &Settings::debug>},
     {"NCCL_DEBUG_FILE", "a path", "Where the log goes", Into<ParseText, &Settings::debug_file>},
+    {"NCCL_DEBUG_SUBSYS",
+     "a list such as INIT,NET or ^TUNING, or ALL",
+     "What INFO lines are about",
+     {ParseSubsystems, PrintSubsystems}},
+    {"NCCL_CONF_FILE", "a path, or none", "The user's file of settings",
+     Into<ParseText, &Settings::conf_file>},
     {"RCCL_DEVICE", "hip, cuda or cpu", "The back end", Into<ParseBackend, &Settings::device>},
     {"NCCL_TOPO_FILE", "a path", "A topology file, which overrides what is discovered",
      Into<ParseText, &Settings::topology_file>},
@@ -304,12 +341,21 @@ constexpr auto kTable = std::to_array<Setting>({
     {"NCCL_IB_WARN_RAIL_LOCAL", kSwitch,
      "Warns when the ends of a connection use different NICs of their hosts",
      Into<ParseSwitch<bool>, &Settings::ib_warn_rail_local>},
-    {"RCCL_INIT_TIMEOUT", "seconds above 0, a time such as 5m, or inf",
-     "How long a new communicator waits for its ranks",
+    {"RCCL_INIT_TIMEOUT", kTime, "How long a new communicator waits for its ranks",
      Into<ParseTimeout, &Settings::init_timeout>},
-    {"RCCL_DESTROY_TIMEOUT", "seconds above 0, a time such as 5m, or inf",
-     "How long a destroyed communicator's work waits for a peer",
+    {"RCCL_DESTROY_TIMEOUT", kTime, "How long a destroyed communicator's work waits for a peer",
      Into<ParseTimeout, &Settings::destroy_timeout>},
+    {"RCCL_PEER_TIMEOUT", kTime,
+     "How long a rank may be stopped or cut off before that is an error",
+     Into<ParseTimeout, &Settings::peer_timeout>},
+    {"RCCL_WARN_AFTER", kTime, "How long a rank may be silent or late before a warning names it",
+     Into<ParseTimeout, &Settings::warn_after>},
+    {"RCCL_ON_ERROR",
+     "exit or hold",
+     "What the process does when a failure holds a stream and nobody asks",
+     {ParseOnError, PrintOnError}},
+    {"RCCL_EXIT_AFTER", kTime, "How long such a failure may go unread",
+     Into<ParseTimeout, &Settings::exit_after>},
 });
 
 }  // namespace
@@ -340,12 +386,19 @@ absl::StatusOr<Settings> ParseSettings(SettingSource source) {
   return settings;
 }
 
-absl::StatusOr<Settings> ReadSettings() {
-  return ParseSettings([](std::string_view name) -> std::optional<std::string> {
-    const char* value = getenv(std::string(name).c_str());
-    if (value == nullptr) return std::nullopt;
-    return value;
-  });
+absl::StatusOr<Settings> ParseSettings(const SettingTexts& texts) {
+  std::string_view origin;  // Of the last text that was asked for, which an error is about.
+  absl::StatusOr<Settings> settings =
+      ParseSettings([&](std::string_view name) -> std::optional<std::string> {
+        const auto found = texts.by_name.find(name);
+        if (found == texts.by_name.end()) return std::nullopt;
+        origin = found->second.origin;
+        return found->second.value;
+      });
+  if (settings.ok() || origin.empty()) return settings;
+  return WithContext(settings.status(), origin);
 }
+
+absl::StatusOr<Settings> ReadSettings() { return ParseSettings(GatherSettingTexts()); }
 
 }  // namespace rccl

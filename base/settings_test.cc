@@ -10,9 +10,6 @@
 #include "absl/strings/str_split.h"
 #include "base/status_matchers.h"
 
-// The cases name only the field that differs from the default.
-#pragma clang diagnostic ignored "-Wmissing-designated-field-initializers"
-
 namespace rccl {
 namespace {
 
@@ -37,6 +34,15 @@ TEST(Settings, EachNameSetsItsOwnField) {
       {{}, {}},
       {{{"NCCL_DEBUG", "info"}}, {.debug = LogLevel::kInfo}},
       {{{"NCCL_DEBUG_FILE", "\"/My Logs/%p\"\r"}}, {.debug_file = "/My Logs/%p"}},
+      {{{"NCCL_DEBUG_SUBSYS", "init, Net,VERBS"}}, {.debug_subsystems = 1 | 16}},
+      {{{"NCCL_DEBUG_SUBSYS", "^RAS"}}, {.debug_subsystems = ~uint64_t{1 << 15}}},
+      {{{"NCCL_DEBUG_SUBSYS", "ALL"}}, {}},
+      {{{"NCCL_CONF_FILE", "my.conf"}}, {.conf_file = "my.conf"}},
+      {{{"RCCL_PEER_TIMEOUT", "5m"}}, {.peer_timeout = absl::Minutes(5)}},
+      {{{"RCCL_WARN_AFTER", "inf"}}, {.warn_after = absl::InfiniteDuration()}},
+      {{{"RCCL_EXIT_AFTER", "7"}}, {.exit_after = absl::Seconds(7)}},
+      {{{"RCCL_ON_ERROR", "HOLD"}}, {.hold_on_error = true}},
+      {{{"RCCL_ON_ERROR", "exit"}}, {}},
       {{{"RCCL_DEVICE", "HIP"}}, {.device = Backend::kHip}},
       {{{"RCCL_DEVICE", "Cuda"}}, {.device = Backend::kCuda}},
       {{{"RCCL_DEVICE", "cpu"}}, {.device = Backend::kCpu}},

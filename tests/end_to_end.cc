@@ -39,6 +39,7 @@ ABSL_FLAG(int, thinning, 0,
           "Each job runs one in so many of its calls; 0 suits the back end and the build");
 ABSL_FLAG(uint64_t, max_bytes, 0,
           "The largest buffer, from 256 KiB to 1 GiB; 0 suits the back end and the build");
+ABSL_FLAG(int, scenarios, 12, "How many jobs of the suite Chaos there are");
 ABSL_FLAG(absl::Duration, patience, absl::Seconds(90),
           "A job fails if none of its ranks makes progress for so long");
 
@@ -107,6 +108,7 @@ absl::StatusOr<Options> ReadOptions() {
   }
   options.fabric = static_cast<Fabric>(fabric - fabrics.begin());
   options.huge_count = !options.is_fake() && !kSanitized;
+  options.scenarios = absl::GetFlag(FLAGS_scenarios);
   options.seed = absl::GetFlag(FLAGS_seed);
   options.patience = absl::GetFlag(FLAGS_patience);
   return options;
@@ -120,7 +122,7 @@ class JobTest : public testing::Test {
     const Outcome outcome = RunJob(options_, job_);
     for (const std::string& failure : outcome.failures) {
       ADD_FAILURE() << failure << "\n  to repeat, add: --seed=" << options_.seed
-                    << " --gtest_filter=" << job_.name;
+                    << " --scenarios=" << options_.scenarios << " --gtest_filter=" << job_.name;
     }
     if (!outcome.missing_hardware.empty()) GTEST_SKIP() << outcome.missing_hardware;
   }
@@ -133,10 +135,10 @@ class JobTest : public testing::Test {
 int RunSuite(const Options& options) {
   std::vector<Job> jobs;
   for (const auto add :
-       {AddArgumentJobs, AddCollectiveJobs, AddOptionJobs, AddMessageJobs, AddGroupJobs,
-        AddLongGroupJobs, AddStreamJobs, AddHostStreamJobs, AddFailureJobs, AddWindowJobs,
-        AddWindowFailureJobs, AddOneSidedJobs, AddCopyEngineJobs, AddSuspendJobs, AddNetworkJobs,
-        AddCommIdJobs, AddScheduleJobs, AddFabricJobs}) {
+       {AddArgumentJobs,      AddCollectiveJobs, AddOptionJobs,     AddMessageJobs, AddGroupJobs,
+        AddLongGroupJobs,     AddStreamJobs,     AddHostStreamJobs, AddFailureJobs, AddWindowJobs,
+        AddWindowFailureJobs, AddOneSidedJobs,   AddCopyEngineJobs, AddSuspendJobs, AddNetworkJobs,
+        AddCommIdJobs,        AddScheduleJobs,   AddFabricJobs,     AddWatchJobs,   AddChaosJobs}) {
     add(options, jobs);
   }
   const bool all = options.network == Network::kPretended && options.fabric == Fabric::kTcp;

@@ -20,6 +20,7 @@
 namespace rccl::test {
 
 void AddArgumentJobs(const Options& options, std::vector<Job>& jobs);
+void AddChaosJobs(const Options& options, std::vector<Job>& jobs);
 void AddCollectiveJobs(const Options& options, std::vector<Job>& jobs);
 void AddCommIdJobs(const Options& options, std::vector<Job>& jobs);
 void AddCopyEngineJobs(const Options& options, std::vector<Job>& jobs);
@@ -35,6 +36,7 @@ void AddOptionJobs(const Options& options, std::vector<Job>& jobs);
 void AddScheduleJobs(const Options& options, std::vector<Job>& jobs);
 void AddStreamJobs(const Options& options, std::vector<Job>& jobs);
 void AddSuspendJobs(const Options& options, std::vector<Job>& jobs);
+void AddWatchJobs(const Options& options, std::vector<Job>& jobs);
 void AddWindowJobs(const Options& options, std::vector<Job>& jobs);
 void AddWindowFailureJobs(const Options& options, std::vector<Job>& jobs);
 

@@ -1,8 +1,5 @@
-#include <fcntl.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <climits>
 #include <cmath>
 
@@ -11,8 +8,8 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "base/read_file.h"
 #include "base/status.h"
-#include "base/unique_fd.h"
 #include "pugixml.hpp"
 #include "topology/xml.h"
 
@@ -328,22 +325,9 @@ absl::StatusOr<Machine> ParseXml(std::string_view text, std::string_view name) {
 }
 
 absl::StatusOr<Machine> ReadXmlFile(const std::string& path) {
-  const std::string name = absl::Utf8SafeCHexEscape(path);
-  const auto failure = [&] {
-    return absl::InvalidArgumentError(SystemError(errno, name).message());
-  };
-  // Opening a pipe would otherwise wait for a writer that may never come.
-  const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  if (!file.valid() || fcntl(file.get(), F_SETFL, 0) != 0) return failure();
-  std::string text;
-  while (text.size() <= kMaxXmlBytes) {
-    char piece[16384];
-    const ssize_t count = TEMP_FAILURE_RETRY(read(file.get(), piece, sizeof piece));
-    if (count < 0) return failure();
-    if (count == 0) break;
-    text.append(piece, count);
-  }
-  return ParseXml(text, name);
+  const absl::StatusOr<std::string> text = ReadFileUpTo(path, kMaxXmlBytes);
+  if (!text.ok()) return absl::InvalidArgumentError(text.status().message());
+  return ParseXml(*text, absl::Utf8SafeCHexEscape(path));
 }
 
 }  // namespace rccl::topology

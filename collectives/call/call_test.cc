@@ -124,6 +124,9 @@ class ListeningTeam final : public Team {
     return Absent();
   }
   void Listen(uint32_t, Listener) override {}
+  void AnswerRollCalls(Respondent) override {}
+  void CallRoll(std::string) override {}
+  std::map<int, std::string> Answers() override { return {}; }
   void Withdraw() override { withdrawn = true; }
   void Observe(TeamObserver*) override {}
   void Announce(const absl::Status& cause) override {

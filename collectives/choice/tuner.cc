@@ -8,6 +8,7 @@
 #include "base/dynamic_library.h"
 #include "base/log.h"
 #include "base/plugin_log.h"
+#include "base/setting_texts.h"
 
 namespace rccl {
 namespace {
@@ -43,7 +44,7 @@ std::unique_ptr<Tuner> Tuner::Load(const std::string& setting, const Job& job) {
   if (absl::EqualsIgnoreCase(setting, "none")) return nullptr;
   const auto give_up = [&](std::string_view why) {
     Log(setting.empty() ? LogLevel::kInfo : LogLevel::kError,
-        absl::StrCat("running without a tuner plugin: ", why));
+        absl::StrCat("running without a tuner plugin: ", why), Subsystem::kTuning);
     return nullptr;
   };
   absl::StatusOr<DynamicLibrary> library = DynamicLibrary::Open(FileNames(setting));
@@ -52,12 +53,14 @@ std::unique_ptr<Tuner> Tuner::Load(const std::string& setting, const Job& job) {
   }
   if (!library.ok()) return setting.empty() ? nullptr : give_up(library.status().message());
   const std::string name = library->name().empty() ? "the program" : library->name();
+  ExportSettingFiles();
   for (int version = 6; version >= 2; --version) {
     const auto* plugin = library->Find<Plugin>(absl::StrCat("ncclTunerPlugin_v", version).c_str());
     if (plugin == nullptr) continue;
     std::unique_ptr<Tuner> tuner(new Tuner(*plugin, version, job.placement.rank_count()));
     if (!tuner->Start(job)) return give_up(absl::StrCat("the one in ", name, " failed to start"));
-    Log(LogLevel::kInfo, absl::StrCat("using the tuner plugin in ", name, ", version ", version));
+    Log(LogLevel::kInfo, absl::StrCat("using the tuner plugin in ", name, ", version ", version),
+        Subsystem::kTuning);
     return tuner;
   }
   return give_up(absl::StrCat(name, " has none of ncclTunerPlugin_v2 to _v6"));

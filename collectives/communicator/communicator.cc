@@ -68,8 +68,8 @@ uintptr_t Communicator::Register(std::span<const std::byte> buffer) {
     return handle;
   }
   Registry& registry = *engine_->wiring().registry;
-  registry.AwaitBriefly(
-      registry.Add(handle, buffer, request_.settings.local_register && CheckAlive().ok()));
+  const bool alive = !stopped_ && !finalized_ && !engine_->health().failure().cancelled();
+  registry.AwaitBriefly(registry.Add(handle, buffer, request_.settings.local_register && alive));
   return handle;
 }
 
@@ -244,7 +244,7 @@ absl::Status Communicator::CheckUsable() const {
 absl::Status Communicator::CheckAlive() const {
   if (stopped_) return Revoked();
   if (finalized_) return absl::FailedPreconditionError("the communicator has been finalized");
-  return engine_->health().failure().cause();
+  return engine_->KnownFailure();
 }
 
 }  // namespace rccl

@@ -134,8 +134,8 @@ TEST(AgreementTest, RanksWithNoMemoryToShareCountAsHosts) {
 
 TEST(RuntimeTest, IsSharedAndGoesAwayWithItsLastUser) {
   const int descriptors = CountDescriptors();
-  ASSERT_OK_AND_ASSIGN(std::shared_ptr<Runtime> runtime, Runtime::Acquire("lo"));
-  EXPECT_EQ(Runtime::Acquire("lo").value(), runtime);
+  ASSERT_OK_AND_ASSIGN(std::shared_ptr<Runtime> runtime, Runtime::Acquire({.socket_ifname = "lo"}));
+  EXPECT_EQ(Runtime::Acquire({.socket_ifname = "lo"}).value(), runtime);
   JoinRequest request;
   request.settings.socket_ifname = "lo";
   ASSERT_OK_AND_ASSIGN(const UniqueId id, runtime->MakeId());
@@ -159,7 +159,8 @@ TEST(RuntimeTest, IsSharedAndGoesAwayWithItsLastUser) {
 
 TEST(RuntimeTest, LoadsKernelsOnceForEachDeviceWhileTheyAreUsed) {
   const std::unique_ptr<gpu::Driver> driver = gpu::fake::MakeFakeDriver({.device_count = 2});
-  ASSERT_OK_AND_ASSIGN(const std::shared_ptr<Runtime> runtime, Runtime::Acquire("lo"));
+  ASSERT_OK_AND_ASSIGN(const std::shared_ptr<Runtime> runtime,
+                       Runtime::Acquire({.socket_ifname = "lo"}));
   ASSERT_OK_AND_ASSIGN(auto kernels, runtime->KernelsOn(*driver, 1));
   EXPECT_EQ(kernels->device->ordinal(), 1);
   EXPECT_EQ(runtime->KernelsOn(*driver, 1).value(), kernels);

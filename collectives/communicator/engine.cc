@@ -15,6 +15,7 @@
 #include "collectives/communicator/network_choice.h"
 #include "topology/host_key.h"
 #include "transport/control/plain_bytes.h"
+#include "transport/socket/poller.h"
 
 namespace rccl {
 namespace {
@@ -49,8 +50,7 @@ Card CardOf(const JoinRequest& request, const gpu::GpuDevice* gpu) {
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Start(const JoinRequest& request, Meeting meet,
                                                       const WaitLimit& limit) {
-  ASSIGN_OR_RETURN(std::shared_ptr<Runtime> runtime,
-                   Runtime::Acquire(request.settings.socket_ifname));
+  ASSIGN_OR_RETURN(std::shared_ptr<Runtime> runtime, Runtime::Acquire(request.settings));
   std::unique_ptr<Engine> self(new Engine(runtime, request.settings.destroy_timeout));
 
   // A rank whose GPU fails still joins, to tell the others.
@@ -103,7 +103,8 @@ absl::Status Engine::Connect(const JoinRequest& request,
       nic_speeds_ = network.speeds;
     }
     return Wiring::Connect(*team_, *health_, ledger(), agreement.placement,
-                           {agreement.budget, agreement.kinds, nets}, limit);
+                           {agreement.budget, agreement.kinds, nets, request.settings.peer_timeout},
+                           limit);
   };
   absl::StatusOr<std::unique_ptr<Wiring>> wired = wire();
   if (Arena::CannotShare(wired.status()) && agreement.placement.largest_host() > 1) {
@@ -120,7 +121,11 @@ absl::Status Engine::Connect(const JoinRequest& request,
   } else {
     ASSIGN_OR_RETURN(gpu_, GpuExecutor::Create(std::move(kernels), ledger(), std::move(wiring)));
     ASSIGN_OR_RETURN(polling_, runtime_->progress().Add([this] { return PollGpu(); }));
+    gpu_->monitor().WatchWaits();
   }
+  watchdog_ =
+      std::make_unique<Watchdog>(*team_, *health_, history_, runtime_->desk(), request.settings);
+  ASSIGN_OR_RETURN(watching_, runtime_->progress().Add([this] { return Watch(); }));
   this->wiring().registry->Attach([this] {
     // In this order: work that was given up ends only after a failure.
     const bool idle = Idle().value_or(true);
@@ -177,6 +182,7 @@ absl::StatusOr<CostModel> Engine::Model(const JoinRequest& request) const {
 }
 
 Engine::~Engine() {
+  watching_.reset();
   polling_.reset();
   chooser_.reset();
   if (gpu_ != nullptr) gpu_->Stop();
@@ -201,14 +207,15 @@ Engine::~Engine() {
 void Engine::LogTally() const {
   if (!LogEnabled(LogLevel::kInfo)) return;
   const Tally tally = gpu_ != nullptr ? gpu_->tally() : cpu_->tally();
-  Log(LogLevel::kInfo, absl::StrCat("communicator ", absl::Hex(team_->id()), ": rank ",
-                                    team_->rank(), " ran ", tally.direct_calls, " collectives and ",
-                                    tally.direct_receives, " receives in place, and ",
-                                    tally.copy_engine_calls, " collectives on copy engines"));
+  Log(LogLevel::kInfo,
+      absl::StrCat("communicator ", absl::Hex(team_->id()), ": rank ", team_->rank(), " ran ",
+                   tally.direct_calls, " collectives and ", tally.direct_receives,
+                   " receives in place, and ", tally.copy_engine_calls,
+                   " collectives on copy engines"),
+      Subsystem::kColl);
 }
 
 absl::Duration Engine::PollGpu() {
-  if (orphaned_) WatchOrphan();
   gpu_->Poll(*health_);
   if (gpu_->wiring().pumps.empty() || health_->failure().cancelled()) return kMonitorInterval;
   const absl::StatusOr<NetPump::Activity> activity = gpu_->wiring().Pump();
@@ -224,9 +231,20 @@ absl::Duration Engine::PollGpu() {
   return std::min(quiet / 16, absl::Milliseconds(1));
 }
 
+absl::Duration Engine::Watch() {
+  const absl::Time now = SteadyNow();
+  if (now < next_look_) return next_look_ - now;
+  next_look_ = now + Watchdog::kLookInterval;
+  const Waits waits = gpu_ != nullptr ? gpu_->monitor().TakeWaits() : cpu_->TakeWaits();
+  if (gpu_ != nullptr && orphaned_) WatchOrphan(waits);
+  const bool held = gpu_ != nullptr && waits.continued && health_->failure().cancelled() &&
+                    health_->holds_streams();
+  watchdog_->Look(now, waits, held && !failure_told_);
+  return Watchdog::kLookInterval;
+}
+
 // A kernel that is still behind other work on its stream waits for no peer, and has all the time.
-void Engine::WatchOrphan() {
-  const KernelMonitor::Waits waits = gpu_->monitor().TakeWaits();
+void Engine::WatchOrphan(Waits waits) {
   const absl::Time now = absl::Now();
   if (waits.begun) waiting_since_ = absl::InfiniteFuture();
   if (!waits.continued) return;
@@ -254,7 +272,13 @@ absl::StatusOr<Engine::Claim> Engine::ClaimCpu() {
 
 absl::Status Engine::Failure() {
   if (gpu_ != nullptr) gpu_->Poll(*health_);
-  return health_->failure().cause();
+  return KnownFailure();
+}
+
+absl::Status Engine::KnownFailure() {
+  absl::Status cause = health_->failure().cause();
+  if (!cause.ok()) failure_told_ = true;
+  return cause;
 }
 
 absl::StatusOr<bool> Engine::Idle() const {
@@ -284,7 +308,6 @@ void Engine::Revoke() {
 void Engine::Orphan() {
   orphaned_ = true;
   health_->ReleaseStreams();
-  if (gpu_ != nullptr) gpu_->monitor().WatchWaits();
 }
 
 }  // namespace rccl

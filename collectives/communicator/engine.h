@@ -15,6 +15,8 @@
 #include "collectives/communicator/runtime.h"
 #include "collectives/cpu/cpu_executor.h"
 #include "collectives/gpu/gpu_executor.h"
+#include "collectives/watch/call_history.h"
+#include "collectives/watch/watchdog.h"
 
 namespace rccl {
 
@@ -43,6 +45,7 @@ class Engine {
 
   Team& team() const { return *team_; }
   Health& health() const { return *health_; }
+  CallHistory& history() { return history_; }
   Reaper& reaper() const { return runtime_->reaper(); }
   // Exactly one is not null.
   CpuExecutor* cpu() const { return cpu_.get(); }
@@ -67,8 +70,10 @@ class Engine {
   // How many of them host streams still have.
   std::atomic<int>& backlog() { return backlog_; }
 
-  // The first failure, if any.
+  // The first failure, if any, for telling the application.
   absl::Status Failure();
+  // The same without a look at the GPU's reports.
+  absl::Status KnownFailure();
   // Whether all work issued so far has ended.
   absl::StatusOr<bool> Idle() const;
 
@@ -95,12 +100,15 @@ class Engine {
   absl::StatusOr<topology::LinkCosts> OwnCosts(const JoinRequest& request) const;
   CostModel ModelWith(const topology::LinkCosts& costs) const;
   absl::Duration PollGpu();
-  void WatchOrphan();
+  absl::Duration Watch();
+  void WatchOrphan(Waits waits);
   void LogTally() const;
 
   const std::shared_ptr<Runtime> runtime_;
   const absl::Duration orphan_patience_;
   std::unique_ptr<Health> health_;
+  CallHistory history_;
+  std::unique_ptr<Watchdog> watchdog_;
   std::unique_ptr<Team> team_;
   std::shared_ptr<SharedLedger> ledger_;
   std::unique_ptr<CpuExecutor> cpu_;
@@ -112,11 +120,14 @@ class Engine {
   Turns turns_;
   std::atomic<int> backlog_ = 0;
   std::atomic<bool> orphaned_ = false;
+  std::atomic<bool> failure_told_ = false;
   absl::Duration patience_ = kTeardownPatience;
   // The progress thread's.
   absl::Time last_network_use_;
   absl::Time waiting_since_ = absl::InfiniteFuture();
+  absl::Time next_look_ = absl::InfinitePast();
   ProgressThread::Registration polling_;
+  ProgressThread::Registration watching_;
 };
 
 }  // namespace rccl

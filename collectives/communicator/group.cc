@@ -21,11 +21,17 @@ absl::Status Group::Submit(const std::shared_ptr<Communicator>& communicator, Ca
 
   // A lone collective of one pass needs no batch, and so allocates nothing.
   if (IsCollective(call.collective) && call.method.passes == 1) {
+    const auto note = [&] {
+      engine.history().BeginBatch();
+      engine.history().Add(call);
+    };
     if (engine.gpu() != nullptr) {
+      note();
       return engine.gpu()->Launch(call, static_cast<gpu::Stream>(call.stream));
     }
     if (stream == nullptr && engine.backlog() == 0) {
       ASSIGN_OR_RETURN(const Engine::Claim claim, engine.ClaimCpu());
+      note();
       return engine.cpu()->Run(call);
     }
   }
@@ -135,6 +141,7 @@ absl::StatusOr<Completion> Group::Simulate(std::optional<double>& microseconds) 
 
 absl::Status Group::RunShares() {
   for (Share& share : shares_) RETURN_IF_ERROR(share.Seal());
+  for (const Share& share : shares_) share.NoteInHistory();
   const auto on_cpu = [](const Share& share) { return share.engine().cpu() != nullptr; };
   // Ranks that group the same communicators launch them in the same order, however they listed
   // them.

@@ -6,26 +6,28 @@
 #include "base/gpu/select_driver.h"
 #include "base/log.h"
 #include "base/status.h"
+#include "base/stray_settings.h"
 #include "collectives/communicator/networks.h"
 #include "collectives/communicator/runtime.h"
 
 namespace rccl {
 
 absl::StatusOr<Settings> LoadSettings() {
-  ASSIGN_OR_RETURN(Settings settings, ReadSettings());
-  ConfigureLog(settings.debug, settings.debug_file);
+  const SettingTexts texts = GatherSettingTexts();
+  ASSIGN_OR_RETURN(Settings settings, ParseSettings(texts));
+  ConfigureLog(settings.debug, settings.debug_file, settings.debug_subsystems);
   if (static std::atomic_flag said; LogEnabled(LogLevel::kVersion) && !said.test_and_set()) {
     Log(LogLevel::kVersion,
         "an independent implementation of the NCCL 2.32.3 and RCCL interfaces, not AMD's or "
         "NVIDIA's");
   }
+  LogIgnoredSettings(texts);
   return settings;
 }
 
 absl::StatusOr<UniqueId> MakeUniqueId() {
   ASSIGN_OR_RETURN(const Settings settings, LoadSettings());
-  ASSIGN_OR_RETURN(const std::shared_ptr<Runtime> runtime,
-                   Runtime::Acquire(settings.socket_ifname));
+  ASSIGN_OR_RETURN(const std::shared_ptr<Runtime> runtime, Runtime::Acquire(settings));
   return runtime->MakeId();
 }
 

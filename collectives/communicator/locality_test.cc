@@ -44,7 +44,7 @@ class LocalityTest : public testing::Test {
     static gpu::Driver* const driver = gpu::fake::MakeFakeDriver({.device_count = 2}).release();
     ranks_.clear();
     runtime_.reset();
-    ASSIGN_OR_RETURN(runtime_, Runtime::Acquire("lo"));
+    ASSIGN_OR_RETURN(runtime_, Runtime::Acquire({.socket_ifname = "lo"}));
     ASSIGN_OR_RETURN(const UniqueId id, runtime_->MakeId());
     std::vector<Making> makings;
     for (const int rank : {0, 1}) {

@@ -50,8 +50,10 @@ const Network& PluginNetwork(const Settings& settings, bool on_amd) {
     const absl::Status status = Adopt(loaded.fabric, network);
     if (status.ok()) {
       network.plugin_file = loaded.file;
-      Log(LogLevel::kInfo, absl::StrCat("started the net plugin \"", loaded.fabric->name(),
-                                        "\" in ", loaded.file, ", version ", loaded.version));
+      Log(LogLevel::kInfo,
+          absl::StrCat("started the net plugin \"", loaded.fabric->name(), "\" in ", loaded.file,
+                       ", version ", loaded.version),
+          Subsystem::kNet);
     } else {
       network.warnings.emplace_back(status.message());
     }

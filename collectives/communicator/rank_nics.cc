@@ -94,7 +94,8 @@ absl::StatusOr<std::unique_ptr<RankNics>> RankNics::Take(const JoinRequest& requ
   const auto name = [&](std::string* out, size_t nic) { *out += self->fused_[nic].name; };
   Log(LogLevel::kInfo,
       absl::StrCat("NICs of the network ", network.fabric->name(), ": ",
-                   absl::StrJoin(self->share_.nics, ", ", name), " (", self->share_.why, ")"));
+                   absl::StrJoin(self->share_.nics, ", ", name), " (", self->share_.why, ")"),
+      Subsystem::kNet);
   return self;
 }
 

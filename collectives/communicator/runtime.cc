@@ -29,11 +29,14 @@ Current& ThisProcess() {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<Runtime>> Runtime::Acquire(std::string_view interfaces) {
+absl::StatusOr<std::shared_ptr<Runtime>> Runtime::Acquire(const Settings& settings) {
   Current& current = ThisProcess();
   const absl::MutexLock lock(&current.mutex);
   if (std::shared_ptr<Runtime> runtime = current.runtime.lock()) return runtime;
-  ASSIGN_OR_RETURN(std::unique_ptr<ControlPlane> control, ControlPlane::Start(interfaces));
+  const LinkOptions options = {.peer_timeout = settings.peer_timeout,
+                               .warn_after = settings.warn_after};
+  ASSIGN_OR_RETURN(std::unique_ptr<ControlPlane> control,
+                   ControlPlane::Start(settings.socket_ifname, options));
   std::shared_ptr<Runtime> runtime(new Runtime(std::move(control)));
   current.runtime = runtime;
   return runtime;

@@ -3,13 +3,14 @@
 
 #include <map>
 #include <memory>
-#include <string_view>
 #include <utility>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "base/settings.h"
 #include "collectives/gpu/loaded_kernels.h"
+#include "collectives/watch/status_desk.h"
 #include "memmgr/reaper.h"
 #include "transport/control/control_plane.h"
 #include "transport/progress/progress_thread.h"
@@ -20,8 +21,8 @@ namespace rccl {
 // gets a new one and never tears down its parent's. Thread-safe. Hand its parts down, not itself.
 class Runtime : public std::enable_shared_from_this<Runtime> {
  public:
-  // `interfaces` (NCCL_SOCKET_IFNAME) counts only if there is no runtime yet.
-  static absl::StatusOr<std::shared_ptr<Runtime>> Acquire(std::string_view interfaces);
+  // `settings` count only if there is no runtime yet.
+  static absl::StatusOr<std::shared_ptr<Runtime>> Acquire(const Settings& settings);
 
   // The runtime then outlives its owners, until ForgetServedIds finds the rendezvous over.
   absl::StatusOr<UniqueId> MakeId();
@@ -29,6 +30,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
 
   ControlPlane& control() { return *control_; }
   ProgressThread& progress() { return progress_; }
+  StatusDesk& desk() { return desk_; }  // The progress thread's.
   Reaper& reaper() { return reaper_; }
   absl::StatusOr<std::shared_ptr<const LoadedKernels>> KernelsOn(gpu::Driver& driver, int ordinal);
 
@@ -42,6 +44,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   explicit Runtime(std::unique_ptr<ControlPlane> control) : control_(std::move(control)) {}
 
   const std::unique_ptr<ControlPlane> control_;
+  StatusDesk desk_;
   ProgressThread progress_;
   Reaper reaper_;
   absl::Mutex mutex_;

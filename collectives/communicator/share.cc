@@ -97,6 +97,17 @@ absl::Status Share::Seal() {
   return absl::OkStatus();
 }
 
+void Share::NoteInHistory() const {
+  CallHistory& history = engine().history();
+  history.BeginBatch();
+  for (const Call& call : collectives) {
+    if (call.method.pass == 0) history.Add(call);
+  }
+  for (const Call& call : messages) history.Add(call);
+  if (signals.Has(kReceive) || !far_waits.empty())
+    history.Add({.collective = Collective::kAwaitSignals});
+}
+
 absl::StatusOr<double> Share::Microseconds() const {
   ASSIGN_OR_RETURN(const CostModel model, engine().Model(communicator->request()));
   std::vector<Call> transfers = messages;

@@ -20,6 +20,8 @@ struct Share {
   // After the last Add. Refuses what could not run.
   absl::Status Seal();
 
+  void NoteInHistory() const;
+
   // How long it would take, by the cost model.
   absl::StatusOr<double> Microseconds() const;
 

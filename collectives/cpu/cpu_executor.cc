@@ -71,7 +71,14 @@ absl::Status CpuExecutor::Run(const Call& call) {
 absl::StatusOr<CpuExecutor::Progress> CpuExecutor::Advance() {
   absl::StatusOr<Progress> progress = Proceed();
   if (!progress.ok() && !Retreat()) return Progress::kStalled;
+  (progress.ok() && *progress == Progress::kStalled ? stalled_ : moved_)
+      .store(true, std::memory_order_relaxed);
   return progress;
+}
+
+Waits CpuExecutor::TakeWaits() {
+  return {.begun = moved_.exchange(false, std::memory_order_relaxed),
+          .continued = stalled_.exchange(false, std::memory_order_relaxed)};
 }
 
 bool CpuExecutor::Retreat() {

@@ -1,6 +1,7 @@
 // Runs plans and bundles on host buffers, on the caller's thread.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -10,6 +11,7 @@
 #include "collectives/call/arithmetic.h"
 #include "collectives/call/health.h"
 #include "collectives/call/signature.h"
+#include "collectives/call/waits.h"
 #include "collectives/cpu/cpu_couriers.h"
 #include "collectives/cpu/cpu_direct.h"
 #include "collectives/cpu/cpu_signals.h"
@@ -41,6 +43,9 @@ class CpuExecutor {
   absl::StatusOr<Progress> Advance();
   // Start, and Advance until done.
   absl::Status Run(const Call& call);
+
+  // Any thread may call this one.
+  Waits TakeWaits();
 
   const Wiring& wiring() const { return *wiring_; }
   Arena& arena() { return wiring_->arena; }
@@ -101,6 +106,9 @@ class CpuExecutor {
   uint32_t round_ = 0;
   uint32_t rounds_ = 0;
   uint32_t next_flow_ = 0;  // The first that this round still waits for.
+  // For TakeWaits. Relaxed: they guard nothing.
+  std::atomic<bool> moved_ = false;
+  std::atomic<bool> stalled_ = false;
 };
 
 }  // namespace rccl

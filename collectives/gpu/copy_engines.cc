@@ -185,7 +185,11 @@ absl::Status CopyEngines::Launch(const CopyPlan& plan, Signature signature, Stat
 
 void CopyEngines::Poll(Health& health) {
   if (monitor_.stopped()) return Release();
-  if (health.failure().cancelled() || !examining_.TryLock()) return;
+  if (health.failure().cancelled()) {
+    if (Acquire(&OnHost(SlateOf(rank_)).phase) != kIdle) monitor_.NoteWait(/*continued=*/true);
+    return;
+  }
+  if (!examining_.TryLock()) return;
   Examine(health);
   examining_.Unlock();
 }

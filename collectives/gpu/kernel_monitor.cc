@@ -83,8 +83,9 @@ void KernelMonitor::WatchWaits() const {
   std::atomic_ref(page_.order).compare_exchange_strong(running, StatusPage::kTellOfWaits);
 }
 
-KernelMonitor::Waits KernelMonitor::TakeWaits() const {
-  const bool continued = std::atomic_ref(page_.waits[1]).exchange(0) != 0;
+Waits KernelMonitor::TakeWaits() const {
+  const bool continued =
+      std::atomic_ref(page_.waits[1]).exchange(0) != 0 || (Read(page_.reported) != 0 && !stopped());
   return {.begun = std::atomic_ref(page_.waits[0]).exchange(0) != 0, .continued = continued};
 }
 

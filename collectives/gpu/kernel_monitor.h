@@ -4,6 +4,7 @@
 #include <span>
 
 #include "collectives/call/health.h"
+#include "collectives/call/waits.h"
 #include "collectives/gpu/kernel_arguments.h"
 #include "collectives/windows/tally.h"
 
@@ -31,11 +32,7 @@ class KernelMonitor {
 
   // From now on TakeWaits has something to say.
   void WatchWaits() const;
-  struct Waits {
-    bool begun;
-    bool continued;
-  };
-  // What kernels did about peers since the last call.
+  // A kernel that holds its stream after a report counts as waiting.
   Waits TakeWaits() const;
   // For a wait that is no kernel's.
   void NoteWait(bool continued) const;

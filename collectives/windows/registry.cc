@@ -105,8 +105,10 @@ void Registry::OnShared(const std::shared_ptr<Registration>& registration,
     }
   } else {
     if (registration->guard_ != 0) free_slots_.push_back(Guard::Slot(registration->guard_));
-    Log(LogLevel::kInfo, absl::StrCat("a registered buffer of ", buffer.size(),
-                                      " bytes will be staged: ", addresses.status().message()));
+    Log(LogLevel::kInfo,
+        absl::StrCat("a registered buffer of ", buffer.size(),
+                     " bytes will be staged: ", addresses.status().message()),
+        Subsystem::kReg);
   }
   registration->settled_ = true;
 }

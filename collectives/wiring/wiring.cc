@@ -70,7 +70,8 @@ absl::StatusOr<std::unique_ptr<Wiring>> Wiring::Connect(Team& team, Health& heal
                          .first_tag = tag,
                          .departed = [&health](int rank) { return health.HasDeparted(rank); },
                          .withdrawn = [&health](int rank) { return health.HasWithdrawn(rank); },
-                         .landing = wiring->landing.get()}));
+                         .landing = wiring->landing.get(),
+                         .peer_timeout = request.peer_timeout}));
     ports.insert(ports.end(), pump->ports().begin(), pump->ports().end());
     wiring->pumps.push_back(std::move(pump));
     return absl::OkStatus();

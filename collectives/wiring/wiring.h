@@ -25,6 +25,7 @@ struct WiringRequest {
   Budget budget;
   std::span<const MemoryKind> kinds;  // For the arena, in order of preference.
   NetChoice nets;                     // Needed if there are several hosts.
+  absl::Duration peer_timeout = absl::Minutes(2);
 };
 
 // What an executor runs on. Destroying it may wait for kernels, and needs no team.

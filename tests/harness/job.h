@@ -36,6 +36,7 @@ struct Options {
   uint64_t seed = 0;
   int thinning = 1;
   size_t max_bytes = 0;
+  int scenarios = 0;
   bool huge_count = false;
   absl::Duration patience;
   Network network = Network::kPretended;

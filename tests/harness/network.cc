@@ -196,6 +196,8 @@ void Hosts::Enter(int host) const {
   AwaitCarriers();
 }
 
+void CutOff() { RunIp(FindIp(), "route add blackhole 10.1.0.0/25\n"); }
+
 void UseOnlyNames(std::string_view hosts_file) {
   Hide("/etc");
   // A cache's socket, through which the resolver would ask outside.

@@ -38,6 +38,9 @@ class Hosts {
   std::map<int, int> namespaces_;  // Descriptors, by host.
 };
 
+// From now on the packets of this process's host to the others of kIpv4 vanish.
+void CutOff();
+
 // These too are for a process on one of the Hosts, before it has threads.
 
 // From now on `hosts_file` is all that the resolver knows, and it asks nobody.

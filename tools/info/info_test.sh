@@ -138,4 +138,17 @@ test_mistakes_are_refused_with_their_cause() {
   if $info settings >/dev/full; then die "A full disk went unnoticed."; fi
 }
 
+test_settings_come_from_files_too() {
+  printf 'nccl_buffsize = 1M\r\n' >"$file"
+  NCCL_CONF_FILE=$file $info settings | expect_lines \
+    "NCCL_BUFFSIZE 1048576 yes Lowers the staging memory for each peer" "NCCL_BUFFSIZE $file:1"
+}
+
+test_status_says_why_there_is_none() {
+  local output
+  expect_refusal "status takes one process id; see rccl-info --help" status x
+  if output=$($info status $$ 2>&1); then die "A shell has a status: $output"; fi
+  [[ $output == *"process $$ has no communicator"* ]] || die "$output"
+}
+
 run_cases

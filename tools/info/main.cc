@@ -1,6 +1,4 @@
-// rccl-info: see docs/topology.md and docs/schedules.md.
-#include <unistd.h>
-
+// rccl-info: see docs/topology.md, docs/schedules.md and docs/troubleshooting.md.
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
@@ -10,18 +8,22 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
 #include "base/gpu/select_driver.h"
+#include "base/log.h"
+#include "base/setting_texts.h"
 #include "base/settings.h"
 #include "base/status.h"
+#include "base/stray_settings.h"
 #include "tools/info/picture.h"
 #include "tools/info/plan_report.h"
 #include "tools/info/table.h"
 #include "tools/info/topology_report.h"
 #include "topology/discovery.h"
 #include "topology/xml.h"
+#include "transport/socket/status_socket.h"
 
 namespace rccl::info {
 namespace {
@@ -44,6 +46,7 @@ Shows what the library would do, and why.
     --device gpu|cpu             (default gpu, if the hosts have any)
     --topology FILE              what the hosts are like, if not like this one
     --format text|json
+  status PID the call that each rank is in, asked of a running process of the job
 )";
 
 // Values by the flags' names, such as "--format".
@@ -106,25 +109,24 @@ absl::StatusOr<std::string> ShowTopology(const Flags& flags) {
 }
 
 absl::StatusOr<std::string> ShowSettings(const Flags& flags) {
-  ASSIGN_OR_RETURN(const Settings settings, ReadSettings());
-  std::set<std::string_view> given;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::pair<std::string_view, std::string_view> parts =
-        absl::StrSplit(*entry, absl::MaxSplits('=', 1));
-    const auto& [name, value] = parts;
-    if (!value.empty() && (name.starts_with("NCCL_") || name.starts_with("RCCL_"))) {
-      given.insert(name);
+  const SettingTexts texts = GatherSettingTexts();
+  for (const std::string& complaint : texts.complaints) Alert(complaint);
+  ASSIGN_OR_RETURN(const Settings settings, ParseSettings(texts));
+  Table known{"Settings (-: the library chooses)", "settings", {"name", "value", "set", "meaning"}};
+  Table from_files{"Set in files", "files", {"name", "where"}};
+  for (const Setting& setting : AllSettings()) {
+    const auto found = texts.by_name.find(setting.name);
+    const bool set = found != texts.by_name.end() && !found->second.value.empty();
+    known.rows.push_back(
+        {Text(setting.name), Text(setting.Show(settings)), YesOrNo(set), Text(setting.meaning)});
+    if (set && !found->second.origin.empty()) {
+      from_files.rows.push_back({Text(setting.name), Text(found->second.origin)});
     }
   }
-  Table known{"Settings (-: the library chooses)", "settings", {"name", "value", "set", "meaning"}};
-  for (const Setting& setting : AllSettings()) {
-    known.rows.push_back({Text(setting.name), Text(setting.Show(settings)),
-                          YesOrNo(given.erase(setting.name) > 0), Text(setting.meaning)});
-  }
-  // Without their values, since any of them may be a secret.
   Table ignored{"Set, but ignored", "ignored", {"name"}};
-  for (const std::string_view name : given) ignored.rows.push_back({Text(name)});
-  const Table tables[] = {known, ignored};
+  for (const StraySetting& stray : FindStraySettings(texts))
+    ignored.rows.push_back({Text(stray.name)});
+  const Table tables[] = {known, from_files, ignored};
   return flags.at("--format") == "json" ? AsJson(tables) : AsText(tables);
 }
 
@@ -159,6 +161,14 @@ absl::StatusOr<Flags> ParseFlags(const Command& command, std::span<const std::st
   return flags;
 }
 
+absl::StatusOr<std::string> ShowStatus(std::span<const std::string> words) {
+  int pid = 0;
+  if (words.size() != 1 || !absl::SimpleAtoi(words[0], &pid) || pid <= 0) {
+    return Misuse("status takes one process id");
+  }
+  return AskForStatus(pid, absl::Seconds(10));
+}
+
 absl::StatusOr<std::string> Run(std::span<const std::string> words) {
   const Command commands[] = {
       {"topology", {"text", "json", "dot", "xml"}, {"--topology"}, ShowTopology},
@@ -175,6 +185,7 @@ absl::StatusOr<std::string> Run(std::span<const std::string> words) {
   const bool named = !words.empty() && !words[0].starts_with('-');
   const std::string_view name = named ? words[0] : commands[0].name;
   if (name == "help") return kUsage;
+  if (name == "status") return ShowStatus(words.subspan(1));
   for (const Command& command : commands) {
     if (command.name != name) continue;
     ASSIGN_OR_RETURN(const Flags flags, ParseFlags(command, words.subspan(named ? 1 : 0)));

@@ -11,8 +11,9 @@
 
 namespace rccl {
 
-// One thread and one set of listeners, shared by every team of a process. Thread-safe; uses no CPU
-// while nothing happens. It must outlive its teams. A process may hold several (tests do).
+// One thread and one set of listeners, shared by every team of a process. Thread-safe; while
+// nothing happens it only exchanges pulses. It must outlive its teams. A process may hold several
+// (tests do).
 class ControlPlane {
  public:
   // `interfaces` is NCCL_SOCKET_IFNAME.

@@ -267,6 +267,17 @@ TEST_P(ControlPlaneTest, SurvivorsOfAFailedTeamDeriveTeamsThatOutliveIt) {
               IsError(kUnavailable, "rank 0 ("));
 }
 
+TEST(ConferenceTest, EndsOnceItLacksARankAndAnotherHasGivenUp) {
+  LoopbackTeams teams(4);
+  teams.ranks[0].reset();
+  teams.ranks[1]->Withdraw();
+  // Neither waits for rank 0 itself before it has heard from rank 1.
+  InParallel(2, [&](int i) {
+    EXPECT_THAT(teams.ranks[2 + i]->Confer(std::vector{0, 1, 2, 3}, "", Patiently()),
+                IsError(kUnavailable, "rank 0"));
+  });
+}
+
 TEST_P(ControlPlaneTest, WaitsEndAndBadArgumentsAreRefused) {
   const Teams teams = JoinAll(2);
   EXPECT_THAT(teams[0]->Receive(1, 0, {absl::Now() + absl::Milliseconds(5)}),
@@ -539,7 +550,7 @@ TEST(DecodersTest, MalformedFramesEndTheLinkAfterTheGoodOnes) {
   ASSERT_OK_AND_ASSIGN(Socket listener, Socket::ListenUnix(name));
   for (const FrameHeader& bad :
        {FrameHeader{.payload_bytes = kMaxFrameBytes + 1}, FrameHeader{.has_descriptor = 1},
-        FrameHeader{.type = static_cast<FrameType>(static_cast<int>(FrameType::kGoodbye) + 1)}}) {
+        FrameHeader{.type = static_cast<FrameType>(static_cast<int>(FrameType::kPulse) + 1)}}) {
     ASSERT_OK_AND_ASSIGN(Socket out, Socket::ConnectUnix(name));
     ASSERT_OK_AND_ASSIGN(Socket in, listener.Accept());
     DescriptorPool pool;

@@ -35,6 +35,15 @@ void Directory::StopExpecting(uint64_t team, int rank) {
   for (auto& [sender, frame] : node.mapped().frames) OnFrame(sender, std::move(frame));
 }
 
+void Directory::Excuse(uint64_t team, int rank, const absl::Status& cause) {
+  KeepLastWords(Key(team, rank), ShareBytes(News::EncodeOne({rank, cause})));
+}
+
+void Directory::KeepLastWords(const Key& key, SharedBytes words) {
+  last_words_.emplace_back(key, std::move(words));
+  if (last_words_.size() > kMaxLastWords) last_words_.pop_front();
+}
+
 Member* Directory::Add(Roster roster, int rank) {
   const Key key(roster.id(), rank);
   if (members_.contains(key)) return nullptr;
@@ -83,6 +92,28 @@ void Directory::OnLinkClosed(PlaneId plane, const absl::Status& cause, bool unan
   }
 }
 
+std::optional<std::string> Directory::NameRankOn(PlaneId plane) const {
+  // Of the largest team, whose numbers are most likely those that the user knows.
+  std::optional<std::string> name;
+  int largest = 0;
+  for (const auto& [key, entry] : members_) {
+    const Roster& roster = entry.member->roster();
+    if (roster.size() <= largest) continue;
+    if (const std::optional<int> rank = entry.member->AwaitedRankOn(plane)) {
+      name = roster.Describe(*rank);
+      largest = roster.size();
+    }
+  }
+  return name;
+}
+
+void Directory::OnSilence(PlaneId plane, absl::Duration silence) {
+  for (auto& [key, entry] : members_) {
+    entry.member->OnSilence(plane, silence);
+    touched_.insert(key);
+  }
+}
+
 void Directory::Reconcile() {
   for (const Key& key : std::exchange(touched_, {})) {
     Entry& entry = members_[key];
@@ -92,8 +123,7 @@ void Directory::Reconcile() {
       notices_.push_back({entry.audience, member.history()[entry.told]});
     }
     if (member.has_left()) {
-      if (SharedBytes words = member.LastWords()) last_words_.emplace_back(key, std::move(words));
-      if (last_words_.size() > kMaxLastWords) last_words_.pop_front();
+      if (SharedBytes words = member.LastWords()) KeepLastWords(key, std::move(words));
       members_.erase(key);
     } else if (member.has_rumours() || member.leaving()) {
       touched_.insert(key);

@@ -7,7 +7,9 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -47,6 +49,8 @@ class Directory {
   // can learn the roster.
   void Expect(uint64_t team, int rank);
   void StopExpecting(uint64_t team, int rank);
+  // Before StopExpecting, for a rank that will not come: whoever asks after it is told why.
+  void Excuse(uint64_t team, int rank, const absl::Status& cause);
   // The member lives until it is told to leave. Null if the rank is here already.
   Member* Add(Roster roster, int rank);
 
@@ -56,6 +60,9 @@ class Directory {
 
   void OnFrame(PlaneId sender, Frame frame);
   void OnLinkClosed(PlaneId plane, const absl::Status& cause, bool unanswered);
+  // Describes a rank on `plane` that a member still expects to hear from, if there is one.
+  std::optional<std::string> NameRankOn(PlaneId plane) const;
+  void OnSilence(PlaneId plane, absl::Duration silence);
 
   // See Member::Reconcile.
   void Reconcile();
@@ -77,6 +84,7 @@ class Directory {
     std::vector<std::pair<PlaneId, Frame>> frames;
   };
 
+  void KeepLastWords(const Key& key, SharedBytes words);
   static Key KeyOf(const Member& member) { return {member.roster().id(), member.rank()}; }
 
   Router* router_;

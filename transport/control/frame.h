@@ -31,9 +31,13 @@ enum class FrameType : uint16_t {
   kRoster,
   // Between the ranks of a team.
   kLetter,
-  kWatch,    // Asks for all news, past and future. Answered by kGoodbye if the rank has left.
-  kNews,     // Failures and departures.
-  kGoodbye,  // A rank's last frame.
+  kWatch,     // Asks for all news, past and future. Answered by kGoodbye if the rank has left.
+  kNews,      // Failures and departures.
+  kGoodbye,   // A rank's last frame.
+  kRollCall,  // See roll_call.h for these two.
+  kAnswer,
+  // Between planes. One with the tag 1 asks for another at once.
+  kPulse,
 };
 
 struct FrameHeader {

@@ -51,6 +51,7 @@ absl::Status FrameReader::Read(Socket& socket, DescriptorPool& pool, std::vector
     ASSIGN_OR_RETURN(const size_t got, socket.Receive(std::span(&piece, 1), &descriptor));
     if (got == 0) break;
     if (descriptor) descriptors_.push_back(pool.Share(*std::move(descriptor)));
+    bytes_read_ += got;
     input_.append(buffer, got);
     RETURN_IF_ERROR(Parse(frames));
   }
@@ -62,7 +63,7 @@ absl::Status FrameReader::Parse(std::vector<Frame>& frames) {
   while (rest.size() >= sizeof(FrameHeader)) {
     Frame frame = {WireReader(rest).Get<FrameHeader>()};
     const size_t payload_bytes = frame.header.payload_bytes;
-    if (frame.header.type > FrameType::kGoodbye || payload_bytes > kMaxFrameBytes) {
+    if (frame.header.type > FrameType::kPulse || payload_bytes > kMaxFrameBytes) {
       return Malformed();
     }
     if (rest.size() < sizeof(FrameHeader) + payload_bytes) break;

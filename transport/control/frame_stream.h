@@ -32,10 +32,12 @@ class FrameReader {
   // Appends frames that have come, also when it then fails; it may leave some for the next call.
   // Memory grows with what arrives, not with what a header claims.
   absl::Status Read(Socket& socket, DescriptorPool& pool, std::vector<Frame>& frames);
+  uint64_t bytes_read() const { return bytes_read_; }
 
  private:
   absl::Status Parse(std::vector<Frame>& frames);
 
+  uint64_t bytes_read_ = 0;
   std::string input_;
   std::vector<SharedFd> descriptors_;  // Of frames that are not yet whole.
 };

@@ -9,13 +9,14 @@ namespace rccl {
 
 // Ranks compare it at the rendezvous. So that they can, no version may change the id, the frame
 // header, the kRefusal frame or the place of the version at the start of a kJoin frame.
-inline constexpr uint32_t kWireVersion = 2;
+inline constexpr uint32_t kWireVersion = 3;
 
 struct LinkOptions {
   // False makes every link TCP, as between hosts.
   bool unix_sockets = true;
-  // How long a process that is called may stay silent.
+  // How long another process may stay silent, and after how long that is logged.
   absl::Duration peer_timeout = absl::Minutes(2);
+  absl::Duration warn_after = absl::Seconds(10);
   // How long a plane that is destroyed goes on trying to deliver what was sent.
   absl::Duration linger = absl::Milliseconds(800);
   uint32_t wire_version = kWireVersion;

@@ -61,6 +61,16 @@ void Links::HangUp(LinkId id) {
   Write(id, link);
 }
 
+void Links::Drop(LinkId id) {
+  const auto found = links_.find(id);
+  if (found != links_.end()) Close(id, found->second, absl::UnavailableError("the peer is silent"));
+}
+
+uint64_t Links::BytesRead(LinkId id) const {
+  const auto found = links_.find(id);
+  return found != links_.end() ? found->second.reader.bytes_read() : 0;
+}
+
 bool Links::IsDialing(LinkId id) const {
   const auto found = links_.find(id);
   return found != links_.end() && !found->second.socket.valid();

@@ -53,7 +53,10 @@ class Links {
   void Release(LinkId id);
   // Sends no more. What the peer has sent is still read, and then the link closes.
   void HangUp(LinkId id);
+  // Closes it now, as if the peer were gone. What the kernel has taken is still delivered.
+  void Drop(LinkId id);
 
+  uint64_t BytesRead(LinkId id) const;
   bool IsDialing(LinkId id) const;
   // Whether all that was sent would arrive even if this process ended now, or never will.
   bool Flushed(LinkId id) const;

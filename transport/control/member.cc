@@ -12,6 +12,10 @@ Member::Member(Roster roster, int rank, Router* router)
     : roster_(std::move(roster)),
       rank_(rank),
       router_(router),
+      roll_call_(rank, roster_.size(), &neighbours_,
+                 [this](int to, FrameType type, SharedBytes payload, uint64_t tag) {
+                   if (!news_.HasDeparted(to)) Send(to, type, std::move(payload), tag);
+                 }),
       successor_((rank + 1) % roster_.size()),
       news_(roster_.size()) {
   for (int step = 1; step < roster_.size(); step *= 2) Watch((rank_ + step) % roster_.size());
@@ -42,6 +46,12 @@ absl::StatusOr<std::optional<Frame>> Member::Take(int from, uint64_t tag, Heed h
     return absl::UnavailableError(why);
   }
   return std::nullopt;
+}
+
+std::optional<int> Member::FindCasualty(std::span<const int> ranks) const {
+  if (first_failure_.failure.ok() && first_forsaken_tag_ == UINT64_MAX) return std::nullopt;
+  const auto found = std::ranges::find_if(ranks, [&](int rank) { return news_.HasDeparted(rank); });
+  return found != ranks.end() ? std::optional(*found) : std::nullopt;
 }
 
 void Member::Listen(uint64_t tag, std::function<void(Frame)> listener) {
@@ -76,14 +86,12 @@ void Member::Leave() {
   leaving_ = true;
   letters_.clear();
   listeners_.clear();
+  roll_call_.AnswerWith(nullptr);
 }
 
 SharedBytes Member::LastWords() const {
   if (first_failure_.failure.ok()) return nullptr;
-  News words(roster_.size());
-  words.Add(first_failure_);
-  size_t first = 0;
-  return ShareBytes(words.Encode(first));
+  return ShareBytes(News::EncodeOne(first_failure_));
 }
 
 void Member::OnFrame(PlaneId sender, Frame frame) {
@@ -120,6 +128,10 @@ void Member::OnFrame(PlaneId sender, Frame frame) {
       Learn({from, absl::OkStatus()});
       Settle(from);
       break;
+    case FrameType::kRollCall:
+      return roll_call_.OnCall(from, frame);
+    case FrameType::kAnswer:
+      return roll_call_.OnAnswer(std::move(frame));
     default:
       break;
   }
@@ -133,11 +145,25 @@ void Member::OnLinkClosed(PlaneId plane, const absl::Status& cause, bool unanswe
       Learn({rank, absl::OkStatus()});
     } else if (first_failure_.failure.ok() && addressed_.contains(plane)) {
       // The rank may well be alive, but frames for it were lost.
-      const absl::Status failure = WithContext(
-          cause, absl::StrCat(roster_.Describe(rank_), " cannot reach ", roster_.Describe(rank)));
-      history_.push_back({rank_, failure});
-      Announce(failure);
+      Fail(WithContext(
+          cause, absl::StrCat(roster_.Describe(rank_), " cannot reach ", roster_.Describe(rank))));
     }
+  }
+}
+
+std::optional<int> Member::AwaitedRankOn(PlaneId plane) const {
+  for (const int rank : roster_.RanksOn(plane)) {
+    if (!news_.HasDeparted(rank) || rumours_.contains(rank)) return rank;
+  }
+  return std::nullopt;
+}
+
+void Member::OnSilence(PlaneId plane, absl::Duration silence) {
+  for (const int rank : roster_.RanksOn(plane)) {
+    if (leaving_ || !first_failure_.failure.ok() || news_.HasDeparted(rank)) continue;
+    Fail(absl::UnavailableError(absl::StrCat(
+        roster_.Describe(rank), " has been silent for ", absl::FormatDuration(silence),
+        " (RCCL_PEER_TIMEOUT): it is stopped, or cut off from ", roster_.Describe(rank_))));
   }
 }
 
@@ -194,19 +220,19 @@ void Member::Doubt(int rank) {
       !doubted_.insert(rank).second) {
     return;
   }
-  News departure(roster_.size());
-  departure.Add({rank, absl::OkStatus()});
-  size_t first = 0;
-  Send(rank, FrameType::kNews, ShareBytes(departure.Encode(first)));
+  Send(rank, FrameType::kNews, ShareBytes(News::EncodeOne({rank, absl::OkStatus()})));
 }
 
 void Member::OnTakenForGone() {
   if (leaving_ || !first_failure_.failure.ok()) return;
-  const absl::Status failure = absl::UnavailableError(absl::StrCat(
+  Fail(absl::UnavailableError(absl::StrCat(
       roster_.Describe(rank_), " is alive, but another rank has lost it or cannot reach it at ",
-      roster_.plane(rank_).endpoint.Describe(), "; NCCL_SOCKET_IFNAME chooses its addresses"));
-  history_.push_back({rank_, failure});
-  Announce(failure);
+      roster_.plane(rank_).endpoint.Describe(), "; NCCL_SOCKET_IFNAME chooses its addresses")));
+}
+
+void Member::Fail(const absl::Status& cause) {
+  history_.push_back({rank_, cause});
+  Announce(cause);
 }
 
 void Member::Learn(const NewsItem& item) {

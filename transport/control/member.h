@@ -8,12 +8,15 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <span>
 #include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "transport/control/frame.h"
 #include "transport/control/news.h"
+#include "transport/control/roll_call.h"
 #include "transport/control/roster.h"
 #include "transport/control/router.h"
 
@@ -40,6 +43,8 @@ class Member {
   // The oldest such letter; none if it may yet come; else why it will not.
   enum class Heed : uint8_t { kNothing, kFailures, kFailuresAndWithdrawals };
   absl::StatusOr<std::optional<Frame>> Take(int from, uint64_t tag, Heed heed);
+  // One of `ranks` that has departed, if the team has also failed or a rank has withdrawn.
+  std::optional<int> FindCasualty(std::span<const int> ranks) const;
   // Letters with `tag` then go to `listener` instead.
   void Listen(uint64_t tag, std::function<void(Frame)> listener);
   // Notified when Take may have a new answer.
@@ -47,11 +52,16 @@ class Member {
   // Whether all that it has sent would arrive even if this process ended now.
   bool Flushed() const;
 
+  RollCall& roll_call() { return roll_call_; }
+
   void Announce(const absl::Status& cause);
   void Leave();
 
   void OnFrame(PlaneId sender, Frame frame);
   void OnLinkClosed(PlaneId plane, const absl::Status& cause, bool unanswered);
+  // A rank on `plane` whose departure is not settled.
+  std::optional<int> AwaitedRankOn(PlaneId plane) const;
+  void OnSilence(PlaneId plane, absl::Duration silence);
 
   // Spreads news, mends the ring, settles rumours and leaves, as far as it can. While there are
   // rumours, every caller that has spoken must have been admitted and its events handled.
@@ -76,6 +86,8 @@ class Member {
   // Tells `rank`, once and if there is a link, that it is said to have departed.
   void Doubt(int rank);
   void OnTakenForGone();
+  // Announces, and tells this rank's own observer too.
+  void Fail(const absl::Status& cause);
   void Learn(const NewsItem& item);
   void Settle(int rank);
   void SpreadNews();
@@ -93,6 +105,7 @@ class Member {
   std::set<int> asked_;       // Those that were sent kWatch.
   std::set<int> doubted_;
   std::map<int, absl::Status> unanswered_;  // Why calls to these ranks failed.
+  RollCall roll_call_;
   int successor_;
   News news_;
   size_t spread_ = 0;  // How many items of `news_` the neighbours have been sent.

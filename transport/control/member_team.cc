@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "base/status.h"
 #include "transport/control/all_gather.h"
 
@@ -76,9 +77,11 @@ class MemberTeam final : public Team {
   absl::StatusOr<std::vector<std::string>> AllGather(std::string_view bytes,
                                                      const WaitLimit& limit) override {
     Switchboard::Turn turn(board_);
+    const uint64_t tag = next_all_gather_tag_++;
     ASSIGN_OR_RETURN(std::vector<std::string> all,
-                     Gather(turn, member_.roster(), rank(), next_all_gather_tag_++, bytes, limit,
-                            [](int place) { return place; }));
+                     Gather(
+                         member_.roster(), rank(), tag, bytes, [](int place) { return place; },
+                         [&](int from) { return AwaitLetter(turn, from, tag, limit); }));
     unfinished_tag_ = next_all_gather_tag_;
     RETURN_IF_ERROR(turn.AwaitFlush(limit, [&] { return member_.Flushed(); }));
     return all;
@@ -107,10 +110,28 @@ class MemberTeam final : public Team {
         cards.ok() ? turn.directory().Add(member_.roster().Subset(ranks, conference.tag, *cards),
                                           conference.self)
                    : nullptr;
+    // A death amid the exchange may let others finish it, and they must not blame this rank.
+    if (absl::IsUnavailable(cards.status()))
+      turn.directory().Excuse(team, conference.self, cards.status());
     turn.directory().StopExpecting(team, conference.self);
     RETURN_IF_ERROR(cards.status());
     if (member == nullptr) return absl::InternalError("a derived team exists already");
     return MakeMemberTeam(&board_, member);
+  }
+
+  void AnswerRollCalls(Respondent respondent) override {
+    const Switchboard::Turn turn(board_);
+    member_.roll_call().AnswerWith(std::move(respondent));
+  }
+
+  void CallRoll(std::string question) override {
+    const Switchboard::Turn turn(board_);
+    member_.roll_call().Begin(std::move(question));
+  }
+
+  std::map<int, std::string> Answers() override {
+    const Switchboard::Turn turn(board_);
+    return member_.roll_call().answers();
   }
 
   void Announce(const absl::Status& cause) override {
@@ -154,23 +175,45 @@ class MemberTeam final : public Team {
   absl::StatusOr<std::vector<std::string>> Gather(Switchboard::Turn& turn,
                                                   const Conference& conference,
                                                   std::string_view bytes, const WaitLimit& limit) {
-    return Gather(turn, conference.roster, conference.self, conference.tag, bytes, limit,
-                  [&](int place) { return conference.ranks[place]; });
+    return Gather(
+        conference.roster, conference.self, conference.tag, bytes,
+        [&](int place) { return conference.ranks[place]; },
+        [&](int from) { return AwaitInConference(turn, conference, from, limit); });
   }
 
   // `rank_at` turns a place in `roster` into a rank of this team.
-  absl::StatusOr<std::vector<std::string>> Gather(Switchboard::Turn& turn, const Roster& roster,
-                                                  int self, uint64_t tag, std::string_view bytes,
-                                                  const WaitLimit& limit,
-                                                  absl::FunctionRef<int(int)> rank_at) {
+  absl::StatusOr<std::vector<std::string>> Gather(
+      const Roster& roster, int self, uint64_t tag, std::string_view bytes,
+      absl::FunctionRef<int(int)> rank_at,
+      absl::FunctionRef<absl::StatusOr<Frame>(int from)> await) {
     const auto send = [&](int to, std::string letter) {
       member_.Post(rank_at(to), tag, ShareBytes(std::move(letter)), nullptr);
     };
     const auto receive = [&](int from) -> absl::StatusOr<SharedBytes> {
-      ASSIGN_OR_RETURN(Frame frame, AwaitLetter(turn, rank_at(from), tag, limit));
+      ASSIGN_OR_RETURN(Frame frame, await(rank_at(from)));
       return std::move(frame.payload);
     };
     return GatherByDoubling(roster, self, bytes, send, receive);
+  }
+
+  // A conference may follow a failure, so that alone ends no wait. But once one of its ranks is
+  // gone too, `from` may have seen that and never come. The grace is for a rank that left after its
+  // part.
+  absl::StatusOr<Frame> AwaitInConference(Switchboard::Turn& turn, const Conference& conference,
+                                          int from, const WaitLimit& limit) {
+    constexpr absl::Duration kLookInterval = absl::Milliseconds(100);
+    constexpr int kLooksOfGrace = 8;
+    for (int looks = 0;;) {
+      const absl::Time until = std::min(limit.deadline, absl::Now() + kLookInterval);
+      absl::StatusOr<Frame> letter =
+          AwaitLetter(turn, from, conference.tag, {until, limit.cancellation});
+      if (!absl::IsDeadlineExceeded(letter.status()) || until == limit.deadline) return letter;
+      const std::optional<int> casualty = member_.FindCasualty(conference.ranks);
+      if (casualty && ++looks == kLooksOfGrace) {
+        return absl::UnavailableError(
+            absl::StrCat(Describe(*casualty), " has left the communicator or ended"));
+      }
+    }
   }
 
   void Spread(const absl::Status& news) {

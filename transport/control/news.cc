@@ -4,8 +4,16 @@
 #include "transport/socket/wire.h"
 
 namespace rccl {
+namespace {
 
 // On the wire a departure has the serial kMaxAnnouncements.
+void PutItem(WireWriter& writer, const NewsItem& item) {
+  writer.Put(static_cast<uint32_t>(item.rank));
+  writer.Put(item.failure.ok() ? kMaxAnnouncements : item.serial);
+  if (!item.failure.ok()) PutCause(writer, item.failure);
+}
+
+}  // namespace
 
 bool News::Add(const NewsItem& item) {
   const uint16_t bit = item.failure.ok() ? kDepartureBit : 1 << item.serial;
@@ -18,11 +26,14 @@ bool News::Add(const NewsItem& item) {
 std::string News::Encode(size_t& first) const {
   WireWriter writer;
   for (; first < items_.size() && writer.size() < kMaxFrameBytes / 2; ++first) {
-    const NewsItem& item = items_[first];
-    writer.Put(static_cast<uint32_t>(item.rank));
-    writer.Put(item.failure.ok() ? kMaxAnnouncements : item.serial);
-    if (!item.failure.ok()) PutCause(writer, item.failure);
+    PutItem(writer, items_[first]);
   }
+  return writer.Take();
+}
+
+std::string News::EncodeOne(const NewsItem& item) {
+  WireWriter writer;
+  PutItem(writer, item);
   return writer.Take();
 }
 

@@ -37,6 +37,7 @@ class News {
 
   // The items from `first` on; as many as fit in a frame, and `first` moves past them.
   std::string Encode(size_t& first) const;
+  static std::string EncodeOne(const NewsItem& item);
   // Empty if malformed.
   static std::optional<std::vector<NewsItem>> Decode(std::string_view bytes, int team_size);
 

@@ -84,12 +84,19 @@ class ProcessTest : public testing::TestWithParam<bool> {
       ASSERT_GE(child, 0);
       if (child == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-        const auto plane = StartOnLoopback(GetParam());
+        const auto plane = timeout_of_ ? ControlPlane::Start("lo", {.unix_sockets = GetParam(),
+                                                                    .peer_timeout = timeout_of_(i)})
+                                             .value()
+                                       : StartOnLoopback(GetParam());
         body(i, *plane);
         ExitAtOnce();
       }
       children_.push_back(child);
     }
+  }
+  void Stop(int child) {
+    kill(children_[child], SIGSTOP);
+    waitpid(children_[child], nullptr, WUNTRACED);
   }
   void Kill(int child) {
     kill(children_[child], SIGKILL);
@@ -116,6 +123,7 @@ class ProcessTest : public testing::TestWithParam<bool> {
 
   Shared* shared_ = nullptr;
   std::vector<pid_t> children_;
+  std::function<absl::Duration(int child)> timeout_of_;  // Optional.
 };
 
 INSTANTIATE_TEST_SUITE_P(, ProcessTest, testing::Bool());
@@ -184,6 +192,64 @@ TEST_P(ProcessTest, SurvivorsHearOfEveryKilledRankAndOfEachOther) {
   for (int rank = 0; rank < kSize; ++rank) {
     if (!survives(rank)) Kill(rank);
   }
+  Reap();
+}
+
+TEST_P(ProcessTest, StoppedRanksHideNobodyFromARollCall) {
+  constexpr int kSize = 12;
+  const auto stops = [](int rank) { return rank == 1 || rank == 2 || rank == 4 || rank == 8; };
+  Fork(kSize, [&](int rank, ControlPlane& plane) {
+    ASSERT_OK_AND_ASSIGN(const auto team, Join(plane, rank, kSize));
+    team->AnswerRollCalls(
+        [rank](std::string_view question) { return absl::StrCat(question, rank); });
+    ASSERT_OK(team->AllGather("", Patiently()));
+    ++shared_->count;
+    EXPECT_TRUE(Eventually([&] { return shared_->go.load(); }));
+    for (const char* question : {"first", "second"}) {
+      if (stops(rank)) break;
+      team->CallRoll(question);
+      EXPECT_TRUE(Eventually([&] { return team->Answers().size() == kSize - 4; }));
+      for (const auto& [other, answer] : team->Answers())
+        EXPECT_EQ(answer, absl::StrCat(question, other));
+    }
+    ++shared_->count;
+    EXPECT_TRUE(Eventually([&] { return shared_->count == 2 * kSize - 4; }));
+    ExitAtOnce();
+  });
+  EXPECT_TRUE(Eventually([&] { return shared_->count == kSize; }));
+  for (int rank = 0; rank < kSize; ++rank) {
+    if (stops(rank)) Stop(rank);
+  }
+  shared_->go = true;
+  EXPECT_TRUE(Eventually([&] { return shared_->count == 2 * kSize - 4; }));
+  for (int rank = 0; rank < kSize; ++rank) {
+    if (stops(rank)) Kill(rank);
+  }
+  Reap();
+}
+
+TEST_P(ProcessTest, OnlyARankThatIsStoppedAloneIsTakenForSilent) {
+  // Rank 1 beats more slowly than rank 0 would put up with.
+  timeout_of_ = [](int rank) { return rank == 0 ? absl::Milliseconds(1500) : absl::Minutes(2); };
+  Fork(2, [&](int rank, ControlPlane& plane) {
+    ASSERT_OK_AND_ASSIGN(const auto team, Join(plane, rank, 2));
+    ++shared_->count;
+    EXPECT_TRUE(Eventually([&] { return shared_->go.load(); }));
+    EXPECT_THAT(team->Receive(1 - rank, 0, {absl::Now() + absl::Seconds(3)}),
+                IsError(kDeadlineExceeded, "waiting for"));
+    ++shared_->count;
+    EXPECT_THAT(team->Receive(1 - rank, 0, Patiently()), IsError(kUnavailable, "silent for 1.5s"));
+    ++shared_->count;
+  });
+  EXPECT_TRUE(Eventually([&] { return shared_->count == 2; }));
+  for (const int rank : {0, 1}) Stop(rank);
+  absl::SleepFor(absl::Seconds(2));
+  for (const int rank : {1, 0}) kill(children_[rank], SIGCONT);
+  shared_->go = true;
+  EXPECT_TRUE(Eventually([&] { return shared_->count == 4; }));
+  Stop(1);
+  EXPECT_TRUE(Eventually([&] { return shared_->count == 5; }));
+  kill(children_[1], SIGCONT);
   Reap();
 }
 

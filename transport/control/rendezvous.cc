@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/rank_list.h"
 #include "base/status.h"
 #include "transport/control/team.h"
 
@@ -147,25 +148,12 @@ void Rendezvous::RefuseAll(const absl::Status& cause) {
 
 // "rank 2 (1 of 3 did not join)", "ranks 1, 4-7 (5 of 8 did not join)".
 std::string Rendezvous::ListMissing(const Meeting& meeting) {
-  constexpr int kMaxRuns = 64;
-  const int size = static_cast<int>(meeting.size);
-  const size_t missing = meeting.size - meeting.guests.size();
-  std::string text = missing == 1 ? "rank" : "ranks";
-  int runs = 0;
-  for (int first = 0; first < size;) {
-    const auto present = meeting.guests.lower_bound(first);
-    const int end = present == meeting.guests.end() ? size : present->first;
-    if (end > first) {
-      if (++runs > kMaxRuns) {
-        text += " and more";
-        break;
-      }
-      absl::StrAppend(&text, runs == 1 ? " " : ", ", first);
-      if (end > first + 1) absl::StrAppend(&text, "-", end - 1);
-    }
-    first = end + 1;
+  std::vector<int> missing;
+  for (int rank = 0; std::cmp_less(rank, meeting.size); ++rank) {
+    if (!meeting.guests.contains(rank)) missing.push_back(rank);
   }
-  return absl::StrCat(text, " (", missing, " of ", size, " did not join)");
+  return absl::StrCat(ListRanks(missing), " (", missing.size(), " of ", meeting.size,
+                      " did not join)");
 }
 
 void Rendezvous::Complete(Meetings::iterator meeting) {

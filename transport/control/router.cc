@@ -37,6 +37,21 @@ bool Router::Flushed(PlaneId plane) const {
   return peer == peers_.end() || links_->Flushed(peer->second.links.front());
 }
 
+std::map<PlaneId, uint64_t> Router::Traffic() const {
+  std::map<PlaneId, uint64_t> traffic;
+  for (const auto& [plane, peer] : peers_) {
+    if (plane == links_->self().id) continue;
+    for (const LinkId link : peer.links) traffic[plane] += links_->BytesRead(link);
+  }
+  return traffic;
+}
+
+void Router::Drop(PlaneId plane) {
+  const auto peer = peers_.find(plane);
+  if (peer == peers_.end()) return;
+  for (const LinkId link : peer->second.links) links_->Drop(link);
+}
+
 void Router::OnAccepted(LinkId link, PlaneId plane) {
   Peer& peer = peers_[plane];
   peer.links.push_back(link);

@@ -28,6 +28,11 @@ class Router {
   bool IsDialing(PlaneId plane) const;
   bool Flushed(PlaneId plane) const;
 
+  // The other planes that it has links to, and a number that changes whenever one sends a byte.
+  std::map<PlaneId, uint64_t> Traffic() const;
+  bool has_others() const { return peers_.size() > 1; }
+  void Drop(PlaneId plane);
+
   // For events of Lane::kTeams. When one link to a plane closes, its others follow.
   void OnAccepted(LinkId link, PlaneId plane);
   // A call that was `unanswered` leaves the plane's other links open: it may only be out of reach.

@@ -73,6 +73,7 @@ Switchboard::Switchboard(std::unique_ptr<Poller> poller, Acceptor acceptor,
              &descriptors_),
       router_(&links_),
       directory_(&router_),
+      vigil_(&router_, &directory_, options),
       rendezvous_(&links_, options.wire_version),
       applicants_(&links_, DescribeSelf(links_.self()), options.wire_version) {}
 
@@ -92,6 +93,7 @@ void Switchboard::Run() {
   std::vector<uint64_t> ready;
   while (true) {
     std::vector<Notice> notices;
+    Vigil::Findings findings;
     absl::Time until;
     {
       const std::lock_guard lock(mutex_);
@@ -100,13 +102,22 @@ void Switchboard::Run() {
       links_.Serve(ready);
       CheckAcceptor();
       Dispatch();
+      findings = vigil_.Serve();
+      Dispatch();
+      for (const PlaneId plane : findings.lost) router_.Drop(plane);
+      Dispatch();
       notices = directory_.TakeNotices();
-      until = sleeping_until_ = links_.next_timer();
+      until = sleeping_until_ = NextTimer();
       served_.notify_all();
     }
+    for (const std::string& warning : findings.warnings) Alert(warning);
     for (const Notice& notice : notices) notice.audience->Tell(notice.item);
     ready = poller_->Wait(until);
   }
+}
+
+absl::Time Switchboard::NextTimer() const {
+  return std::min(links_.next_timer(), vigil_.next_timer());
 }
 
 void Switchboard::Dispatch() {
@@ -117,7 +128,7 @@ void Switchboard::Dispatch() {
     if (!links_.HasEvents()) directory_.Reconcile();
   } while (links_.HasEvents());
   if (sleeping_until_ != absl::InfinitePast() &&
-      (directory_.HasNotices() || links_.next_timer() < sleeping_until_)) {
+      (directory_.HasNotices() || NextTimer() < sleeping_until_)) {
     sleeping_until_ = absl::InfinitePast();
     poller_->Wake();
   }
@@ -133,6 +144,8 @@ void Switchboard::Handle(LinkEvent event) {
       case FrameType::kRoster:
       case FrameType::kRefusal:
         return applicants_.OnAnswer(event.link, event.frame);
+      case FrameType::kPulse:
+        return vigil_.OnPulse(event.peer, event.frame);
       default:
         return directory_.OnFrame(event.peer, std::move(event.frame));
     }

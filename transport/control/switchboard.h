@@ -17,6 +17,7 @@
 #include "transport/control/links.h"
 #include "transport/control/rendezvous.h"
 #include "transport/control/router.h"
+#include "transport/control/vigil.h"
 #include "transport/socket/poller.h"
 
 namespace rccl {
@@ -60,6 +61,7 @@ class Switchboard {
   void Dispatch();
   void Handle(LinkEvent event);
   void CheckAcceptor();
+  absl::Time NextTimer() const;
 
   const std::unique_ptr<Poller> poller_;
   const absl::Duration linger_;
@@ -71,6 +73,7 @@ class Switchboard {
   Links links_;
   Router router_;
   Directory directory_;
+  Vigil vigil_;
   Rendezvous rendezvous_;
   Applicants applicants_;
   std::condition_variable served_;  // After each round of the control thread.

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -26,6 +27,8 @@ inline constexpr int kMaxTeamSize = 131072;
 inline constexpr size_t kMaxCardBytes = size_t{64} << 10;
 // In an all-gather each rank may give an equal share of this.
 inline constexpr size_t kMaxLetterBytes = size_t{128} << 20;
+// Of a question or an answer. A longer one is dropped.
+inline constexpr size_t kMaxRollCallBytes = 1024;
 
 struct Letter {
   std::string bytes;
@@ -78,8 +81,8 @@ class Team {
                                                              const WaitLimit& limit) = 0;
 
   // An all-gather among `ranks`, which has this rank and no rank twice, in the order of that list.
-  // It needs nothing from the others and heeds no announced failure. Calls of this and Derive with
-  // one list are matched in their order.
+  // It needs nothing from the others, and heeds a failure only if one of `ranks` has departed.
+  // Calls of this and Derive with one list are matched in their order.
   virtual absl::StatusOr<std::vector<std::string>> Confer(std::span<const int> ranks,
                                                           std::string_view bytes,
                                                           const WaitLimit& limit) = 0;
@@ -89,6 +92,14 @@ class Team {
                                                        std::optional<uint64_t> name,
                                                        std::string_view card,
                                                        const WaitLimit& limit) = 0;
+
+  // From now on this answers roll calls, this rank's too. It must not block, nor call the team.
+  using Respondent = std::function<std::string(std::string_view question)>;
+  virtual void AnswerRollCalls(Respondent respondent) = 0;
+  // Puts `question` to all ranks, also after a failure. Never blocks.
+  virtual void CallRoll(std::string question) = 0;
+  // To this rank's latest roll call, so far, by rank.
+  virtual std::map<int, std::string> Answers() = 0;
 
   // Spreads a failure to every other rank, and ends this rank's waits too. Never blocks.
   virtual void Announce(const absl::Status& cause) = 0;

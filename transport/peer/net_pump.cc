@@ -79,7 +79,7 @@ absl::StatusOr<NetPump::Activity> NetPump::Judge(const absl::StatusOr<Activity>&
                                                  int address, Trouble& trouble) const {
   const int peer = RankOf(address);
   const bool withdrawn = options_.withdrawn(peer);
-  const bool gone = withdrawn || (packs_ && options_.departed(peer));
+  const bool gone = withdrawn || options_.departed(peer);
   if (activity.ok() && (*activity != Activity::kWaiting || !gone)) {
     trouble.give_up = absl::InfiniteFuture();
     return activity;
@@ -88,7 +88,8 @@ absl::StatusOr<NetPump::Activity> NetPump::Judge(const absl::StatusOr<Activity>&
   const absl::Time now = absl::Now();
   const absl::Duration grace = !activity.ok() ? kNewsGrace
                                : withdrawn    ? kDepartureGrace
-                                              : kSilenceGrace;
+                               : packs_       ? kSilenceGrace
+                                              : options_.peer_timeout;
   trouble.give_up = std::min(trouble.give_up, now + grace);
   if (now < trouble.give_up && (activity.ok() || !withdrawn)) return Activity::kWaiting;
   if (withdrawn) return absl::CancelledError(team_.Describe(peer));

@@ -39,6 +39,8 @@ class NetPump {
     RankTest departed;
     RankTest withdrawn;
     Landing* landing = nullptr;  // Borrowed, for one-sided receives.
+    // How long a departed rank's TCP connection may bring neither data nor its end.
+    absl::Duration peer_timeout = absl::Minutes(2);
   };
 
   // `team` must outlive the last Poll.

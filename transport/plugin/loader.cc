@@ -8,6 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/string_view.h"
 #include "base/dynamic_library.h"
+#include "base/setting_texts.h"
 #include "base/status.h"
 #include "transport/plugin/plugin_fabric.h"
 
@@ -65,6 +66,7 @@ Loaded Load(const std::string& setting, const std::string& wanted_name, bool on_
     const std::vector<std::string> names = FileNames(entry, on_amd);
     const absl::StatusOr<DynamicLibrary> library = DynamicLibrary::Open(names);
     if (!library.ok() && entry.empty() && DynamicLibrary::IsAbsence(library.status())) break;
+    if (library.ok()) ExportSettingFiles();
     const absl::Status status =
         library.ok() ? Start(*library, wanted_name, on_amd, loaded) : library.status();
     if (status.ok()) continue;

@@ -1,4 +1,4 @@
-// The thread that does for GPU ranks what no caller is there to do.
+// The thread that does for ranks what no caller is there to do.
 #pragma once
 
 #include <atomic>

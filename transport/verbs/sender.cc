@@ -179,7 +179,8 @@ class Sender final : public Connection {
     }
     SetState(path, Path::kUp);
     if (std::exchange(FlowOf(path).failures, 0) > 0 && PortOf(path).EndTrouble()) {
-      Log(LogLevel::kInfo, absl::StrCat("the RDMA path from ", Describe(path), " works again"));
+      Log(LogLevel::kInfo, absl::StrCat("the RDMA path from ", Describe(path), " works again"),
+          Subsystem::kNet);
     }
     SpreadStranded();
     return absl::OkStatus();

@@ -181,7 +181,7 @@ absl::StatusOr<std::unique_ptr<Fabric>> MakeVerbsFabric(const Settings& settings
                                      "and the files in /dev/infiniband"
                                    : absl::StrJoin(survey.notes, "; "));
   }
-  for (const std::string& note : survey.notes) Log(LogLevel::kInfo, note);
+  for (const std::string& note : survey.notes) Log(LogLevel::kInfo, note, Subsystem::kNet);
   ConnectionOptions common{.ports = {},
                            .nics = {},
                            .queue_pairs = settings.ib_queue_pairs.value_or(1),
