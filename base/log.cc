@@ -1,6 +1,7 @@
 #include "base/log.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -9,12 +10,13 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "absl/base/no_destructor.h"
 #include "absl/base/thread_annotations.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/clock.h"
 #include "base/log_relay.h"
+#include "base/per_process.h"
 #include "base/status.h"
 
 namespace rccl {
@@ -32,10 +34,7 @@ struct Sink {
   std::string last_warning ABSL_GUARDED_BY(mutex);
 };
 
-Sink& TheSink() {
-  static absl::NoDestructor<Sink> sink;
-  return *sink;
-}
+Sink& TheSink() { return PerProcess<Sink>(); }
 
 std::string HostName() {
   char name[HOST_NAME_MAX + 1] = {};
@@ -98,11 +97,20 @@ void Log(LogLevel level, std::string_view text, Subsystem subsystem) {
   if (LogEnabled(level)) Print(sink, level == LogLevel::kError ? stderr : stdout, level, text);
 }
 
-void Alert(std::string_view text) {
-  if (const auto relay = configured_relay.load()) return relay(LogLevel::kWarn, text);
+void Alert(std::string_view text, LogLevel label) {
+  constexpr int kPatienceMs = 100;
+  if (const auto relay = configured_relay.load()) return relay(label, text);
   Sink& sink = TheSink();
-  const absl::MutexLock lock(&sink.mutex);
-  Print(sink, stderr, LogLevel::kWarn, text);
+  for (int waited_ms = 0; waited_ms < kPatienceMs; ++waited_ms) {
+    if (sink.mutex.TryLock()) {
+      pollfd out = {fileno(sink.file != nullptr ? sink.file : stderr), POLLOUT, 0};
+      const bool writable = poll(&out, 1, 0) == 1 && out.revents == POLLOUT;
+      if (writable) Print(sink, stderr, label, text);
+      sink.mutex.Unlock();
+      if (writable) return;
+    }
+    absl::SleepFor(absl::Milliseconds(1));
+  }
 }
 
 std::string LastWarning() {

@@ -30,8 +30,9 @@ void ConfigureLog(LogLevel level, std::string_view file, uint64_t subsystems = k
 
 bool LogEnabled(LogLevel level);
 void Log(LogLevel level, std::string_view text, Subsystem subsystem = Subsystem::kInit);
-// A warning that is printed at every level, as errors are, though nothing has failed.
-void Alert(std::string_view text);
+// Printed at every level, as errors are. It is for threads that a job depends on, so it is dropped
+// if the output has no room for 100 ms.
+void Alert(std::string_view text, LogLevel label = LogLevel::kWarn);
 
 // The process's last kError or kWarn text, printed or not. Empty if there was none.
 std::string LastWarning();

@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <climits>
 #include <csignal>
@@ -106,6 +107,22 @@ TEST_F(LogTest, AnAlertIsPrintedByDefaultAndIsNoLastError) {
   Alert("late");
   EXPECT_EQ(testing::internal::GetCapturedStderr(), Line("WARN late"));
   EXPECT_EQ(LastWarning(), "the cause");
+}
+
+TEST_F(LogTest, AnAlertDoesNotWaitForAFullPipe) {
+  int ends[2];
+  ASSERT_EQ(pipe2(ends, O_NONBLOCK | O_CLOEXEC), 0);
+  const UniqueFd in(ends[0]);
+  const UniqueFd out(ends[1]);
+  // Opened anew, so the log's own writes would block.
+  ConfigureLog(LogLevel::kError, absl::StrCat("/proc/self/fd/", out.get()));
+  std::string page(4096, 'x');
+  while (write(out.get(), page.data(), page.size()) > 0) continue;
+  Alert("dropped");
+  while (read(in.get(), page.data(), page.size()) > 0) continue;
+  Alert("kept");
+  page.resize(std::max<ssize_t>(read(in.get(), page.data(), page.size()), 0));
+  EXPECT_EQ(page, Line("WARN kept"));
 }
 
 TEST(CheckDeathTest, NamesTheCondition) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <mutex>
 #include <optional>
 #include <utility>
 
@@ -14,12 +15,21 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/per_process.h"
 #include "base/read_file.h"
 
 namespace rccl {
 namespace {
 
 constexpr size_t kMaxComplaints = 8;
+
+// Keeps one rank's export from moving the environment under another's walk.
+std::unique_lock<std::mutex> LockEnvironment() {
+  struct Environment {
+    std::mutex mutex;
+  };
+  return std::unique_lock(PerProcess<Environment>().mutex);
+}
 
 bool IsQuote(char letter) { return letter == '"' || letter == '\''; }
 
@@ -95,18 +105,21 @@ void SettingTexts::AddFile(std::string_view text, std::string_view file_name) {
 }
 
 ConfPlaces ConfPlaces::OfThisHost() {
+  const std::unique_lock lock = LockEnvironment();
   const char* const home = std::getenv("HOME");
   return {.home = home != nullptr ? home : "", .prefers_rccl = access("/dev/kfd", F_OK) == 0};
 }
 
 SettingTexts GatherSettingTexts(const ConfPlaces& places) {
   SettingTexts texts;
+  std::unique_lock lock = LockEnvironment();
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
     if (!HasSettingPrefix(*entry)) continue;
     const std::pair<std::string, std::string> parts =
         absl::StrSplit(*entry, absl::MaxSplits('=', 1));
     texts.by_name.try_emplace(parts.first, SettingTexts::Text{parts.second, ""});
   }
+  lock.unlock();
   const auto named = texts.by_name.find("NCCL_CONF_FILE");
   std::string path(named != texts.by_name.end() ? Unwrap(named->second.value) : "");
   if (absl::EqualsIgnoreCase(path, "none")) return texts;
@@ -121,7 +134,9 @@ SettingTexts GatherSettingTexts(const ConfPlaces& places) {
 }
 
 void ExportSettingFiles() {
-  for (const auto& [name, text] : GatherSettingTexts().by_name) {
+  const SettingTexts texts = GatherSettingTexts();
+  const std::unique_lock lock = LockEnvironment();
+  for (const auto& [name, text] : texts.by_name) {
     if (text.origin.empty() || name == "NCCL_CONF_FILE") continue;
     setenv(name.c_str(), text.value.c_str(), /*replace=*/0);
   }

@@ -83,11 +83,14 @@ void CheckLateRank(Rank& rank) {
     ExpectMentions(processes.Await(owed),
                    {"WARN", "has waited", "rank 2: not waiting; last call: collective number 1"});
     Step("asking for the status until both others wait");
+    // Only its own network namespace can ask a process.
+    const int asked = rank.options().network == Network::kPretended ? 1 : kOdd;
     std::string status;
     while (!absl::StrContains(status, "ranks 0-1: waiting; last call: collective number 2")) {
-      status = Require(AskForStatus(processes.id(1), absl::Minutes(1)));
+      status = Require(AskForStatus(processes.id(asked), absl::Minutes(1)));
     }
-    ExpectMentions(status, {owed, "of size 3", "the last calls of rank 1"});
+    ExpectMentions(status, {name + " is late for collective number 2", "of size 3",
+                            absl::StrCat("the last calls of rank ", asked)});
   }
   RunCalls(rank, member, {&kSum, 1});
   rank.Barrier();
@@ -116,6 +119,18 @@ void CheckLateRank(Rank& rank) {
     replayed.Verify();
   }
   ExpectResult(AsyncError(member.comm), ncclSuccess);
+  rank.Destroy(member);
+}
+
+void CheckLateForASplit(Rank& rank) {
+  const Processes processes(rank);
+  const Member member = UsedMember(rank);
+  if (rank.index() == kOdd)
+    processes.Await(absl::StrCat("process ", processes.id(kOdd), ") is elsewhere"));
+  Member child = member;
+  Require(ncclCommSplit(member.comm, 0, member.rank, &child.comm, nullptr));
+  RunCalls(rank, child, {&kSum, 1});
+  rank.Destroy(child);
   rank.Destroy(member);
 }
 
@@ -220,8 +235,9 @@ void ExpectRankZeroToEnd(int rank) {
     return;
   }
   int status = 0;
-  Expect(child > 0 && waitpid(child, &status, 0) == child && WIFEXITED(status) &&
-             WEXITSTATUS(status) == EXIT_FAILURE,
+  const bool reaped = child > 0 && waitpid(child, &status, 0) == child;
+  if (*CurrentBoard().missing_hardware != '\0') _exit(1);
+  Expect(reaped && WIFEXITED(status) && WEXITSTATUS(status) == EXIT_FAILURE,
          "the process exits with status 1");
   ExpectMentions(ReadLog(), {"ending the process", "RCCL_ON_ERROR", "has died or left"});
   _exit(0);
@@ -251,6 +267,7 @@ void AddWatchJobs(const Options& options, std::vector<Job>& jobs) {
   constexpr Launch kLaunch = Launch::kProcesses;
   add(MakeJob("Watch.ALateRankIsNamedAndHarmsNothing", CheckLateRank, 3, kLaunch));
   add(MakeHostsJob("Watch.ALateRankIsNamedAcrossHosts", CheckLateRank, {0, 0, 1}));
+  add(MakeJob("Watch.ARankThatIsLateForASplitIsNamed", CheckLateForASplit, 3, kLaunch));
   add(MakeJob("Watch.AReportFollowsAFailure", CheckReportAfterFailure, 3, kLaunch));
   add(MakeJob("Watch.ABriefStopIsOnlyAWarning", CheckBriefStop, 3, kLaunch));
   add(MakeJob(

@@ -83,10 +83,12 @@ absl::Status Communicator::Together(absl::FunctionRef<absl::Status(const WaitLim
   const absl::MutexLock lock(&together_);
   RETURN_IF_ERROR(CheckAlive());
   Health& health = engine_->health();
-  const absl::Status status =
-      step({absl::Now() + request_.settings.init_timeout, &health.failure()});
+  const absl::Status status = engine_->Watched(
+      [&] { return step({absl::Now() + request_.settings.init_timeout, &health.failure()}); });
+  if (status.ok()) return absl::OkStatus();
   // The ranks are out of step now.
-  return status.ok() ? status : health.Fail(status);
+  health.Fail(status).IgnoreError();
+  return engine_->KnownFailure();
 }
 
 absl::StatusOr<uintptr_t> Communicator::OpenWindow(std::span<std::byte> buffer, bool symmetric) {

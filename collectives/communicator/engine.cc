@@ -239,7 +239,9 @@ absl::Duration Engine::Watch() {
   if (gpu_ != nullptr && orphaned_) WatchOrphan(waits);
   const bool held = gpu_ != nullptr && waits.continued && health_->failure().cancelled() &&
                     health_->holds_streams();
-  watchdog_->Look(now, waits, held && !failure_told_);
+  const Waits all = {.begun = exchange_begun_.exchange(false) || waits.begun,
+                     .continued = exchanges_ > 0 || waits.continued};
+  watchdog_->Look(now, all, held && !failure_told_);
   return Watchdog::kLookInterval;
 }
 

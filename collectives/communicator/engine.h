@@ -6,6 +6,7 @@
 #include <optional>
 #include <string_view>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "base/turns.h"
@@ -74,6 +75,14 @@ class Engine {
   absl::Status Failure();
   // The same without a look at the GPU's reports.
   absl::Status KnownFailure();
+  // Runs `exchange`, which waits for all ranks on the control plane, under the watchdog's eye.
+  template <typename Exchange>
+  auto Watched(const Exchange& exchange) {
+    exchange_begun_ = true;
+    ++exchanges_;
+    const absl::Cleanup over = [this] { --exchanges_; };
+    return exchange();
+  }
   // Whether all work issued so far has ended.
   absl::StatusOr<bool> Idle() const;
 
@@ -121,6 +130,8 @@ class Engine {
   std::atomic<int> backlog_ = 0;
   std::atomic<bool> orphaned_ = false;
   std::atomic<bool> failure_told_ = false;
+  std::atomic<bool> exchange_begun_ = false;
+  std::atomic<int> exchanges_ = 0;
   absl::Duration patience_ = kTeardownPatience;
   // The progress thread's.
   absl::Time last_network_use_;

@@ -107,15 +107,17 @@ Made DeriveFrom(Team& parent, std::span<const int> ranks, std::optional<uint64_t
 
 // Every rank's value, if it has one. `call` is the C function, on which all must agree.
 template <typename T>
-absl::StatusOr<std::vector<std::optional<T>>> Poll(Team& team, std::string_view call,
+absl::StatusOr<std::vector<std::optional<T>>> Poll(Engine& engine, std::string_view call,
                                                    const std::optional<T>& own,
                                                    const WaitLimit& limit) {
+  Team& team = engine.team();
   std::vector<int> everybody(team.size());
   std::iota(everybody.begin(), everybody.end(), 0);
   const std::string_view bytes =
       own ? std::string_view(reinterpret_cast<const char*>(&*own), sizeof(T)) : "";
-  ASSIGN_OR_RETURN(const std::vector<std::string> answers,
-                   team.Confer(everybody, absl::StrCat(call, bytes), limit));
+  ASSIGN_OR_RETURN(const std::vector<std::string> answers, engine.Watched([&] {
+    return team.Confer(everybody, absl::StrCat(call, bytes), limit);
+  }));
   std::vector<std::optional<T>> values(team.size());
   for (int rank = 0; rank < team.size(); ++rank) {
     const std::string& answer = answers[rank];
@@ -143,6 +145,9 @@ absl::Status Run(Making& making, uint64_t ticket) {
   }
   if (making.parent != nullptr) making.parent->lineage().Finish();
   const bool blocking = making.blocking();
+  // The caller is about to hear of it.
+  if (!made.ok() && blocking && making.parent != nullptr)
+    making.parent->engine().KnownFailure().IgnoreError();
   // Whoever sees the child ready may destroy the parent, and expects it to go then.
   making.parent.reset();
   // Nobody waits for this result, and a watchdog may never ask.
@@ -194,7 +199,7 @@ Making Making::Split(const Parent& parent, const Config& config, std::optional<i
       parent, config, parent->request().config.split_share,
       [&communicator = *parent, own](const JoinRequest& request, const WaitLimit& limit) -> Made {
         Team& team = communicator.engine().team();
-        const auto wishes = Poll(team, "ncclCommSplit", own, limit);
+        const auto wishes = Poll(communicator.engine(), "ncclCommSplit", own, limit);
         // With no child, only the parent can tell of it.
         if (!wishes.ok() && !absl::IsCancelled(wishes.status()) && !own &&
             !communicator.blocking()) {
@@ -236,9 +241,9 @@ Making Making::Shrink(const Parent& parent, const Config& config, std::vector<in
 Making Making::Grow(const Parent& parent, const Config& config, std::optional<UniqueId> id,
                     int size) {
   return ChildOf(parent, config, /*shares=*/false,
-                 [&team = parent->engine().team(), id, size](const JoinRequest& request,
-                                                             const WaitLimit& limit) -> Made {
-                   ASSIGN_OR_RETURN(const auto ids, Poll(team, "ncclCommGrow", id, limit));
+                 [&engine = parent->engine(), id, size](const JoinRequest& request,
+                                                        const WaitLimit& limit) -> Made {
+                   ASSIGN_OR_RETURN(const auto ids, Poll(engine, "ncclCommGrow", id, limit));
                    std::optional<UniqueId> agreed;
                    for (const std::optional<UniqueId>& other : ids) {
                      if (agreed && other && agreed != other) {
@@ -250,7 +255,7 @@ Making Making::Grow(const Parent& parent, const Config& config, std::optional<Un
                      return absl::InvalidArgumentError(
                          "uniqueId is NULL on all ranks; the one that made it must pass it");
                    }
-                   return JoinAt(*agreed, team.rank(), size, request, limit);
+                   return JoinAt(*agreed, engine.team().rank(), size, request, limit);
                  });
 }
 

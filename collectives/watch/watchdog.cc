@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdio>
 #include <cstdlib>
 #include <string_view>
 #include <utility>
@@ -48,6 +47,8 @@ Watchdog::Watchdog(Team& team, const Health& health, const CallHistory& history,
 void Watchdog::Look(absl::Time now, Waits waits, bool held_unread) {
   const absl::Duration elapsed =
       std::clamp(now - std::exchange(last_look_, now), absl::ZeroDuration(), kLongestLook);
+  // Work that still completes is not held.
+  if (waits.begun) unread_ = absl::ZeroDuration();
   if (held_unread) {
     unread_ += elapsed;
     if (unread_ > exit_after_) EndProcess();
@@ -142,8 +143,11 @@ void Watchdog::EndProcess() const {
       absl::FormatDuration(exit_after_),
       " and the application has not asked about it (RCCL_ON_ERROR=hold forbids this): ",
       health_.failure().cause().message());
-  Log(LogLevel::kError, text);
-  if (logs_to_file_) fprintf(stderr, "RCCL ERROR %s\n", text.c_str());
+  Alert(text, LogLevel::kError);
+  if (logs_to_file_) {
+    ConfigureLog(LogLevel::kError, "");
+    Alert(text, LogLevel::kError);
+  }
   // Handlers at exit would wait for the stream.
   _exit(EXIT_FAILURE);
 }

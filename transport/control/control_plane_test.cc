@@ -278,6 +278,13 @@ TEST(ConferenceTest, EndsOnceItLacksARankAndAnotherHasGivenUp) {
   });
 }
 
+TEST(ConferenceTest, EndsOnceItLacksARankThoughNobodyHasFailed) {
+  LoopbackTeams teams(3);
+  teams.ranks[0].reset();
+  EXPECT_THAT(teams.ranks[2]->Confer(std::vector{0, 1, 2}, "", Patiently()),
+              IsError(kUnavailable, "rank 0"));
+}
+
 TEST_P(ControlPlaneTest, WaitsEndAndBadArgumentsAreRefused) {
   const Teams teams = JoinAll(2);
   EXPECT_THAT(teams[0]->Receive(1, 0, {absl::Now() + absl::Milliseconds(5)}),

@@ -48,8 +48,7 @@ absl::StatusOr<std::optional<Frame>> Member::Take(int from, uint64_t tag, Heed h
   return std::nullopt;
 }
 
-std::optional<int> Member::FindCasualty(std::span<const int> ranks) const {
-  if (first_failure_.failure.ok() && first_forsaken_tag_ == UINT64_MAX) return std::nullopt;
+std::optional<int> Member::FindDeparted(std::span<const int> ranks) const {
   const auto found = std::ranges::find_if(ranks, [&](int rank) { return news_.HasDeparted(rank); });
   return found != ranks.end() ? std::optional(*found) : std::nullopt;
 }

@@ -43,8 +43,11 @@ class Member {
   // The oldest such letter; none if it may yet come; else why it will not.
   enum class Heed : uint8_t { kNothing, kFailures, kFailuresAndWithdrawals };
   absl::StatusOr<std::optional<Frame>> Take(int from, uint64_t tag, Heed heed);
-  // One of `ranks` that has departed, if the team has also failed or a rank has withdrawn.
-  std::optional<int> FindCasualty(std::span<const int> ranks) const;
+  std::optional<int> FindDeparted(std::span<const int> ranks) const;
+  // Whether the team has failed, or a rank has withdrawn.
+  bool troubled() const {
+    return !first_failure_.failure.ok() || first_forsaken_tag_ != UINT64_MAX;
+  }
   // Letters with `tag` then go to `listener` instead.
   void Listen(uint64_t tag, std::function<void(Frame)> listener);
   // Notified when Take may have a new answer.

@@ -202,14 +202,13 @@ class MemberTeam final : public Team {
   absl::StatusOr<Frame> AwaitInConference(Switchboard::Turn& turn, const Conference& conference,
                                           int from, const WaitLimit& limit) {
     constexpr absl::Duration kLookInterval = absl::Milliseconds(100);
-    constexpr int kLooksOfGrace = 8;
     for (int looks = 0;;) {
       const absl::Time until = std::min(limit.deadline, absl::Now() + kLookInterval);
       absl::StatusOr<Frame> letter =
           AwaitLetter(turn, from, conference.tag, {until, limit.cancellation});
       if (!absl::IsDeadlineExceeded(letter.status()) || until == limit.deadline) return letter;
-      const std::optional<int> casualty = member_.FindCasualty(conference.ranks);
-      if (casualty && ++looks == kLooksOfGrace) {
+      const std::optional<int> casualty = member_.FindDeparted(conference.ranks);
+      if (casualty && ++looks >= (member_.troubled() ? 8 : 50)) {
         return absl::UnavailableError(
             absl::StrCat(Describe(*casualty), " has left the communicator or ended"));
       }

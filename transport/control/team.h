@@ -81,8 +81,8 @@ class Team {
                                                              const WaitLimit& limit) = 0;
 
   // An all-gather among `ranks`, which has this rank and no rank twice, in the order of that list.
-  // It needs nothing from the others, and heeds a failure only if one of `ranks` has departed.
-  // Calls of this and Derive with one list are matched in their order.
+  // It needs nothing from the others and heeds no failure, but soon ends if one of `ranks` has
+  // departed. Calls of this and Derive with one list are matched in their order.
   virtual absl::StatusOr<std::vector<std::string>> Confer(std::span<const int> ranks,
                                                           std::string_view bytes,
                                                           const WaitLimit& limit) = 0;
