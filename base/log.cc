@@ -66,11 +66,14 @@ void Print(Sink& sink, FILE* without_file, LogLevel level, std::string_view text
 
 }  // namespace
 
+std::string ExpandFileName(std::string_view name) {
+  return absl::StrReplaceAll(name, {{"%h", HostName()}, {"%p", absl::StrCat(getpid())}});
+}
+
 void ConfigureLog(LogLevel level, std::string_view file, uint64_t subsystems) {
   configured_subsystems.store(subsystems, std::memory_order_relaxed);
   configured_level.store(level, std::memory_order_relaxed);
-  const absl::Status opened =
-      OpenFile(absl::StrReplaceAll(file, {{"%h", HostName()}, {"%p", absl::StrCat(getpid())}}));
+  const absl::Status opened = OpenFile(ExpandFileName(file));
   if (!opened.ok()) Log(LogLevel::kError, opened.message());
 }
 

@@ -24,7 +24,10 @@ enum class Subsystem : uint64_t {
 };
 inline constexpr uint64_t kAllSubsystems = ~uint64_t{0};
 
-// `file` may hold %h (host) and %p (process); empty means standard output, except that kError lines
+// Replaces %h with the host's name and %p with the process id.
+std::string ExpandFileName(std::string_view name);
+
+// `file` is expanded; empty means standard output, except that kError lines
 // go to standard error. A file that cannot be opened is reported, and the default stays.
 void ConfigureLog(LogLevel level, std::string_view file, uint64_t subsystems = kAllSubsystems);
 

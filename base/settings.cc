@@ -246,6 +246,8 @@ constexpr auto kTable = std::to_array<Setting>({
      "a list such as INIT,NET or ^TUNING, or ALL",
      "What INFO lines are about",
      {ParseSubsystems, PrintSubsystems}},
+    {"RCCL_TRACE", "a path", "Where a timeline of the calls goes",
+     Into<ParseText, &Settings::trace_file>},
     {"NCCL_CONF_FILE", "a path, or none", "The user's file of settings",
      Into<ParseText, &Settings::conf_file>},
     {"RCCL_DEVICE", "hip, cuda or cpu", "The back end", Into<ParseBackend, &Settings::device>},

@@ -22,6 +22,7 @@ struct Settings {
   LogLevel debug = LogLevel::kError;                  // NCCL_DEBUG
   std::string debug_file = {};                        // NCCL_DEBUG_FILE
   uint64_t debug_subsystems = kAllSubsystems;         // NCCL_DEBUG_SUBSYS
+  std::string trace_file = {};                        // RCCL_TRACE
   std::string conf_file = {};                         // NCCL_CONF_FILE
   std::optional<Backend> device = {};                 // RCCL_DEVICE
   std::string topology_file = {};                     // NCCL_TOPO_FILE

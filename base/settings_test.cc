@@ -37,6 +37,7 @@ TEST(Settings, EachNameSetsItsOwnField) {
       {{{"NCCL_DEBUG_SUBSYS", "init, Net,VERBS"}}, {.debug_subsystems = 1 | 16}},
       {{{"NCCL_DEBUG_SUBSYS", "^RAS"}}, {.debug_subsystems = ~uint64_t{1 << 15}}},
       {{{"NCCL_DEBUG_SUBSYS", "ALL"}}, {}},
+      {{{"RCCL_TRACE", "t.json"}}, {.trace_file = "t.json"}},
       {{{"NCCL_CONF_FILE", "my.conf"}}, {.conf_file = "my.conf"}},
       {{{"RCCL_PEER_TIMEOUT", "5m"}}, {.peer_timeout = absl::Minutes(5)}},
       {{{"RCCL_WARN_AFTER", "inf"}}, {.warn_after = absl::InfiniteDuration()}},

@@ -138,7 +138,8 @@ int RunSuite(const Options& options) {
        {AddArgumentJobs,      AddCollectiveJobs, AddOptionJobs,     AddMessageJobs, AddGroupJobs,
         AddLongGroupJobs,     AddStreamJobs,     AddHostStreamJobs, AddFailureJobs, AddWindowJobs,
         AddWindowFailureJobs, AddOneSidedJobs,   AddCopyEngineJobs, AddSuspendJobs, AddNetworkJobs,
-        AddCommIdJobs,        AddScheduleJobs,   AddFabricJobs,     AddWatchJobs,   AddChaosJobs}) {
+        AddCommIdJobs,        AddScheduleJobs,   AddFabricJobs,     AddWatchJobs,   AddChaosJobs,
+        AddShortageJobs}) {
     add(options, jobs);
   }
   const bool all = options.network == Network::kPretended && options.fabric == Fabric::kTcp;

@@ -34,6 +34,7 @@ void AddNetworkJobs(const Options& options, std::vector<Job>& jobs);
 void AddOneSidedJobs(const Options& options, std::vector<Job>& jobs);
 void AddOptionJobs(const Options& options, std::vector<Job>& jobs);
 void AddScheduleJobs(const Options& options, std::vector<Job>& jobs);
+void AddShortageJobs(const Options& options, std::vector<Job>& jobs);
 void AddStreamJobs(const Options& options, std::vector<Job>& jobs);
 void AddSuspendJobs(const Options& options, std::vector<Job>& jobs);
 void AddWatchJobs(const Options& options, std::vector<Job>& jobs);

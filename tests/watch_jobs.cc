@@ -3,9 +3,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
+#include <iterator>
 #include <sstream>
 #include <string>
 #include <string_view>
@@ -14,11 +17,13 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "rccl/rccl.h"
 #include "tests/harness/batch.h"
 #include "tests/harness/network.h"
 #include "tests/harness/report.h"
+#include "tests/script.h"
 #include "tests/suites.h"
 #include "tests/windows.h"
 #include "transport/socket/status_socket.h"
@@ -153,6 +158,33 @@ void CheckReportAfterFailure(Rank& rank) {
   device.Synchronize();
 }
 
+void CheckTrace(Rank& rank) {
+  const std::string path = absl::StrCat(std::filesystem::temp_directory_path().string(),
+                                        "/rccl-trace-", rank.Share(getpid())[0]);
+  setenv("RCCL_TRACE", path.c_str(), 1);
+  const Member member = UsedMember(rank);
+  Script messages(rank, rank.device());
+  messages.AddRing(member, 99);
+  messages.Run(Grouping::kSections);
+  rank.Destroy(member);
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();
+  rank.Barrier();
+  unlink(path.c_str());
+
+  const std::vector<std::string> lines = absl::StrSplit(text.str(), '\n', absl::SkipEmpty());
+  Expect(std::ranges::count(lines, "[") == 1 && lines[0] == "[", "the list begins once");
+  std::vector<std::string> own;
+  std::ranges::copy_if(lines, std::back_inserter(own), [](const std::string& line) {
+    return absl::StrContains(line, absl::StrCat("\"pid\":", getpid(), ","));
+  });
+  if (own.size() != 4) GiveUp(absl::StrCat("two slices should be in:\n", text.str()));
+  ExpectMentions(own[0], {R"("ph":"B")", R"("name":"ncclAllReduce")",
+                          absl::StrCat("rank ", rank.index()), "collective number 1"});
+  ExpectMentions(own[2], {R"("ph":"B")", R"("name":"group")", "99 bytes"});
+  for (const int end : {1, 3}) Expect(own[end].starts_with(R"({"ph":"E")"), "each slice ends");
+}
+
 void CheckBriefStop(Rank& rank) {
   const Processes processes(rank);
   const Member member = UsedMember(rank);
@@ -269,6 +301,7 @@ void AddWatchJobs(const Options& options, std::vector<Job>& jobs) {
   add(MakeHostsJob("Watch.ALateRankIsNamedAcrossHosts", CheckLateRank, {0, 0, 1}));
   add(MakeJob("Watch.ARankThatIsLateForASplitIsNamed", CheckLateForASplit, 3, kLaunch));
   add(MakeJob("Watch.AReportFollowsAFailure", CheckReportAfterFailure, 3, kLaunch));
+  add(MakeJob("Watch.ProcessesShareATrace", CheckTrace, 3, kLaunch));
   add(MakeJob("Watch.ABriefStopIsOnlyAWarning", CheckBriefStop, 3, kLaunch));
   add(MakeJob(
           "Watch.AStoppedRankIsAnError", [](Rank& rank) { CheckLostRank(rank, true); }, 3, kLaunch),

@@ -17,6 +17,7 @@
 #include "collectives/cpu/cpu_executor.h"
 #include "collectives/gpu/gpu_executor.h"
 #include "collectives/watch/call_history.h"
+#include "collectives/watch/trace.h"
 #include "collectives/watch/watchdog.h"
 
 namespace rccl {
@@ -47,6 +48,10 @@ class Engine {
   Team& team() const { return *team_; }
   Health& health() const { return *health_; }
   CallHistory& history() { return history_; }
+  bool traces() const { return runtime_->trace() != nullptr; }
+  Trace::Slice TraceLastBatch() const {
+    return {runtime_->trace(), history_, team_->id(), team_->rank()};
+  }
   Reaper& reaper() const { return runtime_->reaper(); }
   // Exactly one is not null.
   CpuExecutor* cpu() const { return cpu_.get(); }

@@ -8,6 +8,7 @@
 #include "base/status.h"
 #include "collectives/communicator/cpu_batch.h"
 #include "collectives/communicator/gpu_batch.h"
+#include "collectives/watch/trace.h"
 
 namespace rccl {
 
@@ -24,14 +25,15 @@ absl::Status Group::Submit(const std::shared_ptr<Communicator>& communicator, Ca
     const auto note = [&] {
       engine.history().BeginBatch();
       engine.history().Add(call);
+      return engine.TraceLastBatch();
     };
     if (engine.gpu() != nullptr) {
-      note();
+      const Trace::Slice slice = note();
       return engine.gpu()->Launch(call, static_cast<gpu::Stream>(call.stream));
     }
     if (stream == nullptr && engine.backlog() == 0) {
       ASSIGN_OR_RETURN(const Engine::Claim claim, engine.ClaimCpu());
-      note();
+      const Trace::Slice slice = note();
       return engine.cpu()->Run(call);
     }
   }
@@ -141,7 +143,11 @@ absl::StatusOr<Completion> Group::Simulate(std::optional<double>& microseconds) 
 
 absl::Status Group::RunShares() {
   for (Share& share : shares_) RETURN_IF_ERROR(share.Seal());
-  for (const Share& share : shares_) share.NoteInHistory();
+  std::vector<Trace::Slice> slices;
+  for (const Share& share : shares_) {
+    share.NoteInHistory();
+    if (share.engine().traces()) slices.push_back(share.engine().TraceLastBatch());
+  }
   const auto on_cpu = [](const Share& share) { return share.engine().cpu() != nullptr; };
   // Ranks that group the same communicators launch them in the same order, however they listed
   // them.

@@ -37,7 +37,8 @@ absl::StatusOr<std::shared_ptr<Runtime>> Runtime::Acquire(const Settings& settin
                                .warn_after = settings.warn_after};
   ASSIGN_OR_RETURN(std::unique_ptr<ControlPlane> control,
                    ControlPlane::Start(settings.socket_ifname, options));
-  std::shared_ptr<Runtime> runtime(new Runtime(std::move(control)));
+  std::shared_ptr<Runtime> runtime(
+      new Runtime(std::move(control), Trace::Open(settings.trace_file)));
   current.runtime = runtime;
   return runtime;
 }

@@ -11,6 +11,7 @@
 #include "base/settings.h"
 #include "collectives/gpu/loaded_kernels.h"
 #include "collectives/watch/status_desk.h"
+#include "collectives/watch/trace.h"
 #include "memmgr/reaper.h"
 #include "transport/control/control_plane.h"
 #include "transport/progress/progress_thread.h"
@@ -30,7 +31,8 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
 
   ControlPlane& control() { return *control_; }
   ProgressThread& progress() { return progress_; }
-  StatusDesk& desk() { return desk_; }  // The progress thread's.
+  StatusDesk& desk() { return desk_; }                            // The progress thread's.
+  const std::shared_ptr<Trace>& trace() const { return trace_; }  // May be null.
   Reaper& reaper() { return reaper_; }
   absl::StatusOr<std::shared_ptr<const LoadedKernels>> KernelsOn(gpu::Driver& driver, int ordinal);
 
@@ -41,9 +43,11 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
     std::weak_ptr<const LoadedKernels> kernels ABSL_GUARDED_BY(mutex);
   };
 
-  explicit Runtime(std::unique_ptr<ControlPlane> control) : control_(std::move(control)) {}
+  Runtime(std::unique_ptr<ControlPlane> control, std::shared_ptr<Trace> trace)
+      : control_(std::move(control)), trace_(std::move(trace)) {}
 
   const std::unique_ptr<ControlPlane> control_;
+  const std::shared_ptr<Trace> trace_;
   StatusDesk desk_;
   ProgressThread progress_;
   Reaper reaper_;

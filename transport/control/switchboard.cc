@@ -165,13 +165,14 @@ void Switchboard::CheckAcceptor() {
   const absl::Status& trouble = links_.acceptor().trouble();
   if (trouble.ok()) {
     starved_since_ = absl::InfiniteFuture();
+    told_of_starvation_ = false;
     return;
   }
   const absl::Time now = SteadyNow();
   starved_since_ = std::min(starved_since_, now);
   if (now - starved_since_ < kStarvationLimit) return;
   starved_since_ = now;
-  Log(LogLevel::kWarn, trouble.message());
+  if (!std::exchange(told_of_starvation_, true)) Alert(trouble.message());
   rendezvous_.RefuseAll(WithContext(
       trouble,
       "the process that made the unique id needs a descriptor for each process that joins"));

@@ -79,6 +79,7 @@ class Switchboard {
   std::condition_variable served_;  // After each round of the control thread.
   absl::Time sleeping_until_ = absl::InfinitePast();
   absl::Time starved_since_ = absl::InfiniteFuture();  // Of the acceptor.
+  bool told_of_starvation_ = false;
   bool stopping_ = false;
 
   Thread thread_;
