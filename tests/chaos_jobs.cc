@@ -224,8 +224,9 @@ class Run {
     const bool mismatch = scenario_.fault == Fault::kMismatch;
     ExpectResult(result, mismatch ? ncclInvalidUsage : ncclRemoteError);
     // A rank may only need a survivor that has begun to shrink.
-    if (mismatch || !absl::StrContains(ncclGetLastError(nullptr), "aborted or revoked"))
+    if (mismatch || !absl::StrContains(ncclGetLastError(nullptr), "aborted or revoked")) {
       ExpectVictimNamed();
+    }
     if (!mismatch || !is_victim()) {
       Step("shrinking");
       Member rest = Survivor();
@@ -290,8 +291,9 @@ void AddChaosJobs(const Options& options, std::vector<Job>& jobs) {
                      body, hosts));
     jobs.back().max_bytes = kJobBytes;
     // A rank that dies before it has joined is only missing.
-    if (scenario.fault == Fault::kEarlyDeath)
+    if (scenario.fault == Fault::kEarlyDeath) {
       jobs.back().environment = {{"RCCL_INIT_TIMEOUT", "5"}};
+    }
   }
 }
 

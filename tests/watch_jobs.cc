@@ -54,8 +54,9 @@ class Processes {
             << std::ifstream(absl::StrCat("/proc/", id, "/fd", own.substr(own.rfind('/')))).rdbuf();
         const std::string log = text.str();
         const size_t at = log.find(phrase);
-        if (at != std::string::npos && log.ends_with('\n'))
+        if (at != std::string::npos && log.ends_with('\n')) {
           return log.substr(log.rfind('\n', at) + 1);
+        }
       }
     }
   }
@@ -130,8 +131,9 @@ void CheckLateRank(Rank& rank) {
 void CheckLateForASplit(Rank& rank) {
   const Processes processes(rank);
   const Member member = UsedMember(rank);
-  if (rank.index() == kOdd)
+  if (rank.index() == kOdd) {
     processes.Await(absl::StrCat("process ", processes.id(kOdd), ") is elsewhere"));
+  }
   Member child = member;
   Require(ncclCommSplit(member.comm, 0, member.rank, &child.comm, nullptr));
   RunCalls(rank, child, {&kSum, 1});

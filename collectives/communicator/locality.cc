@@ -90,8 +90,9 @@ class Surveys {
   using View = std::pair<gpu::Driver*, const Network*>;
 
   static void Tell(const topology::Survey& survey) {
-    for (const std::string& note : survey.notes)
+    for (const std::string& note : survey.notes) {
       Log(LogLevel::kInfo, "topology: " + note, Subsystem::kGraph);
+    }
   }
 
   absl::Mutex mutex_;

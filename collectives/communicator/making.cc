@@ -146,8 +146,9 @@ absl::Status Run(Making& making, uint64_t ticket) {
   if (making.parent != nullptr) making.parent->lineage().Finish();
   const bool blocking = making.blocking();
   // The caller is about to hear of it.
-  if (!made.ok() && blocking && making.parent != nullptr)
+  if (!made.ok() && blocking && making.parent != nullptr) {
     making.parent->engine().KnownFailure().IgnoreError();
+  }
   // Whoever sees the child ready may destroy the parent, and expects it to go then.
   making.parent.reset();
   // Nobody waits for this result, and a watchdog may never ask.

@@ -104,8 +104,9 @@ void Share::NoteInHistory() const {
     if (call.method.pass == 0) history.Add(call);
   }
   for (const Call& call : messages) history.Add(call);
-  if (signals.Has(kReceive) || !far_waits.empty())
+  if (signals.Has(kReceive) || !far_waits.empty()) {
     history.Add({.collective = Collective::kAwaitSignals});
+  }
 }
 
 absl::StatusOr<double> Share::Microseconds() const {

@@ -10,7 +10,7 @@ namespace rccl {
 std::string PastCall::Describe() const {
   const Collective collective = signature.collective();
   // Its bytes are by pair.
-  const std::string text =
+  std::string text =
       collective == Collective::kAllToAllV ? Name(collective) : rccl::Describe(signature);
   if (IsCollective(collective)) return absl::StrCat("collective number ", mark, ", ", text);
   if (!IsMessage(collective)) return text;

@@ -89,8 +89,9 @@ TEST(Standing, DamagedAnswersAreRefusedOrInRange) {
   const std::string whole = After(3, true, ReceiveFrom(5)).Encode();
   EXPECT_TRUE(Standing::Decode(whole, 6));
   EXPECT_FALSE(Standing::Decode(whole, 5));
-  for (size_t size = 0; size < whole.size(); ++size)
+  for (size_t size = 0; size < whole.size(); ++size) {
     EXPECT_FALSE(Standing::Decode(whole.substr(0, size), 6));
+  }
   std::mt19937 random(1);
   for (int i = 0; i < 5000; ++i) {
     std::string bytes = whole;

@@ -108,8 +108,9 @@ std::optional<Report> Watchdog::Collect(Inquiry& inquiry, absl::Duration elapsed
   inquiry.quiet = more ? absl::ZeroDuration() : inquiry.quiet + elapsed;
   Report report = {.rank = team_.rank(), .own_calls = history_.Last()};
   for (const auto& [rank, bytes] : answers) {
-    if (auto standing = Standing::Decode(bytes, team_.size()))
+    if (auto standing = Standing::Decode(bytes, team_.size())) {
       report.standings[rank] = *std::move(standing);
+    }
   }
   for (int rank = 0; rank < team_.size(); ++rank) {
     if (report.standings.contains(rank)) continue;

@@ -39,6 +39,8 @@ extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   if (size == 0) return 0;
   const std::vector<rccl::FuzzedDecoder>& decoders = rccl::Decoders();
-  decoders[data[0] % decoders.size()].decode({reinterpret_cast<const char*>(data) + 1, size - 1});
+  // Aligned, as what the library reads is, and with no slack to hide an overrun.
+  const std::vector<char> input(data + 1, data + size);
+  decoders[data[0] % decoders.size()].decode({input.data(), input.size()});
   return 0;
 }

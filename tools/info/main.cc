@@ -124,8 +124,9 @@ absl::StatusOr<std::string> ShowSettings(const Flags& flags) {
     }
   }
   Table ignored{"Set, but ignored", "ignored", {"name"}};
-  for (const StraySetting& stray : FindStraySettings(texts))
+  for (const StraySetting& stray : FindStraySettings(texts)) {
     ignored.rows.push_back({Text(stray.name)});
+  }
   const Table tables[] = {known, from_files, ignored};
   return flags.at("--format") == "json" ? AsJson(tables) : AsText(tables);
 }

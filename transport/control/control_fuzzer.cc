@@ -149,7 +149,9 @@ std::vector<FuzzedDecoder> FuzzedDecoders() {
   const UniqueId venue = Venue{HostPort::Parse("node7:4242").value(), {}}.Encode();
   return {
       {{frame(FrameType::kNews, 0, News::EncodeOne({1, absl::AbortedError("why")})),
-        frame(FrameType::kRollCall, 1, "how") + frame(FrameType::kAnswer, 1, std::string(8, '\0')),
+        frame(FrameType::kRollCall, 1, "how") + frame(FrameType::kAnswer, 1, std::string(12, '\0')),
+        // A call that makes rank 2 its own way back.
+        Framed({.type = FrameType::kRollCall, .team = kTeam, .from = 2, .to = 2, .tag = 1}, ""),
         frame(FrameType::kLetter, 3, "text") + frame(FrameType::kGoodbye, 0, "")},
        DecodeFrames},
       {{JoinPayload()}, DecodeJoin},

@@ -130,7 +130,7 @@ void Member::OnFrame(PlaneId sender, Frame frame) {
     case FrameType::kRollCall:
       return roll_call_.OnCall(from, frame);
     case FrameType::kAnswer:
-      return roll_call_.OnAnswer(std::move(frame));
+      return roll_call_.OnAnswer(frame);
     default:
       break;
   }
@@ -219,6 +219,8 @@ void Member::Doubt(int rank) {
       !doubted_.insert(rank).second) {
     return;
   }
+  // It is no neighbour any more, so it may not have heard why.
+  if (SharedBytes words = LastWords()) Send(rank, FrameType::kNews, std::move(words));
   Send(rank, FrameType::kNews, ShareBytes(News::EncodeOne({rank, absl::OkStatus()})));
 }
 

@@ -111,8 +111,9 @@ class MemberTeam final : public Team {
                                           conference.self)
                    : nullptr;
     // A death amid the exchange may let others finish it, and they must not blame this rank.
-    if (absl::IsUnavailable(cards.status()))
+    if (absl::IsUnavailable(cards.status())) {
       turn.directory().Excuse(team, conference.self, cards.status());
+    }
     turn.directory().StopExpecting(team, conference.self);
     RETURN_IF_ERROR(cards.status());
     if (member == nullptr) return absl::InternalError("a derived team exists already");

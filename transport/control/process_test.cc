@@ -209,8 +209,9 @@ TEST_P(ProcessTest, StoppedRanksHideNobodyFromARollCall) {
       if (stops(rank)) break;
       team->CallRoll(question);
       EXPECT_TRUE(Eventually([&] { return team->Answers().size() == kSize - 4; }));
-      for (const auto& [other, answer] : team->Answers())
+      for (const auto& [other, answer] : team->Answers()) {
         EXPECT_EQ(answer, absl::StrCat(question, other));
+      }
     }
     ++shared_->count;
     EXPECT_TRUE(Eventually([&] { return shared_->count == 2 * kSize - 4; }));

@@ -8,6 +8,15 @@ namespace {
 int AskerOf(uint64_t tag) { return static_cast<int>(tag >> 32); }
 uint32_t NumberOf(uint64_t tag) { return static_cast<uint32_t>(tag); }
 
+// No true way back has as many hops as the team has ranks, so counting them ends any circle.
+SharedBytes EncodeAnswer(int rank, uint32_t hops, std::string_view answer) {
+  WireWriter writer;
+  writer.Put(static_cast<uint32_t>(rank));
+  writer.Put(hops);
+  writer.PutText(answer);
+  return ShareBytes(writer.Take());
+}
+
 }  // namespace
 
 void RollCall::Begin(std::string question) {
@@ -19,10 +28,12 @@ void RollCall::Begin(std::string question) {
 void RollCall::OnCall(int from, const Frame& frame) {
   const uint64_t tag = frame.header.tag;
   const int asker = AskerOf(tag);
-  if (asker < 0 || asker >= size_ || asker == rank_ || frame.bytes().size() > kMaxRollCallBytes)
+  if (asker < 0 || asker >= size_ || asker == rank_ || frame.bytes().size() > kMaxRollCallBytes) {
     return;
-  if (NumberOf(tag) > ways_[asker].number)
+  }
+  if (NumberOf(tag) > ways_[asker].number) {
     Spread(from, tag, ShareBytes(std::string(frame.bytes())));
+  }
 }
 
 void RollCall::Spread(int from, uint64_t tag, const SharedBytes& question) {
@@ -31,23 +42,21 @@ void RollCall::Spread(int from, uint64_t tag, const SharedBytes& question) {
     if (rank != from) send_(rank, FrameType::kRollCall, question, tag);
   }
   if (!respondent_) return;
-  WireWriter writer;
-  writer.Put(static_cast<uint32_t>(rank_));
-  writer.PutText(respondent_(*question));
-  OnAnswer({{.tag = tag}, ShareBytes(writer.Take())});
+  OnAnswer({{.tag = tag}, EncodeAnswer(rank_, 0, respondent_(*question))});
 }
 
-void RollCall::OnAnswer(Frame frame) {
+void RollCall::OnAnswer(const Frame& frame) {
   const uint64_t tag = frame.header.tag;
   const auto way = ways_.find(AskerOf(tag));
   WireReader reader(frame.bytes());
   const int rank = static_cast<int>(reader.GetAtMost(size_ - 1));
+  const uint32_t hops = reader.GetAtMost(size_ - 1);
   const std::string_view answer = reader.GetText(kMaxRollCallBytes);
   if (!reader.done() || way == ways_.end() || way->second.number != NumberOf(tag)) return;
   if (way->first == rank_) {
     answers_[rank] = answer;
   } else {
-    send_(way->second.back, FrameType::kAnswer, std::move(frame.payload), tag);
+    send_(way->second.back, FrameType::kAnswer, EncodeAnswer(rank, hops + 1, answer), tag);
   }
 }
 

@@ -30,7 +30,7 @@ class RollCall {
   const std::map<int, std::string>& answers() const { return answers_; }
 
   void OnCall(int from, const Frame& frame);
-  void OnAnswer(Frame frame);
+  void OnAnswer(const Frame& frame);
 
  private:
   struct Way {
