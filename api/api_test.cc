@@ -45,6 +45,13 @@ TEST(ServeTest, NamesTheFunctionAndLetsNoExceptionOut) {
   EXPECT_EQ(LastWarning(), "ncclExample: count is 3");
   EXPECT_EQ(Serve("ncclExample", []() -> absl::Status { throw std::bad_alloc(); }),
             ncclSystemError);
+  EXPECT_EQ(LastWarning(), "ncclExample: no memory");
+}
+
+TEST(ServeTest, ACallThatFindsNoMemoryFailsItsGroup) {
+  ThisGroup().Start();
+  Serve("ncclExample", []() -> absl::Status { throw std::bad_alloc(); });
+  EXPECT_THAT(ThisGroup().End(), IsError(kResourceExhausted, "no memory"));
 }
 
 TEST(ReadConfigTest, TakesTheFieldsThatHaveAnEffect) {

@@ -49,6 +49,12 @@ ncclResult_t Refuse(const char* function, const absl::Status& status, LogLevel l
   return ResultOf(status);
 }
 
+ncclResult_t RefuseForWantOfMemory(const char* function, LogLevel level) try {
+  return Refuse(function, absl::ResourceExhaustedError("no memory"), level);
+} catch (const std::bad_alloc&) {
+  return ncclSystemError;
+}
+
 }  // namespace rccl
 
 const char* pncclGetErrorString(ncclResult_t result) {

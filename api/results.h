@@ -22,6 +22,8 @@ Group& ThisGroup();
 
 // Logs a failure of `function` and lets it fail the thread's group.
 ncclResult_t Refuse(const char* function, const absl::Status& status, LogLevel level);
+// Likewise, as far as the memory that is left allows.
+ncclResult_t RefuseForWantOfMemory(const char* function, LogLevel level);
 
 // Runs the body of a C function, which returns a status or else a Completion. No exception may
 // cross into C, and the standard library's only ones here are for want of memory.
@@ -35,7 +37,7 @@ ncclResult_t Serve(const char* function, const Body& body, LogLevel level = LogL
       return result.ok() ? ResultOf(*result) : Refuse(function, result.status(), level);
     }
   } catch (const std::bad_alloc&) {
-    return ncclSystemError;
+    return RefuseForWantOfMemory(function, level);
   }
 }
 

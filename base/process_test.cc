@@ -10,6 +10,7 @@
 #include <fstream>
 #include <iterator>
 #include <memory>
+#include <new>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -239,6 +240,11 @@ TEST(WaitLimit, ACauseComesBeforeTheDeadline) {
   EXPECT_EQ(late.Check().code(), absl::StatusCode::kDeadlineExceeded);
   cancellation.Cancel(absl::UnavailableError("rank 3 left"));
   EXPECT_EQ(late.Check(), absl::UnavailableError("rank 3 left"));
+}
+
+TEST(ThreadDeathTest, OneThatFindsNoMemorySaysSo) {
+  EXPECT_DEATH(Thread::Start("rccl-test", [] { throw std::bad_alloc(); }).IgnoreError(),
+               "thread rccl-test found no memory");
 }
 
 }  // namespace

@@ -1,7 +1,12 @@
 #include "base/thread.h"
 
+#include <cerrno>
 #include <csignal>
+#include <cstdio>
+#include <cstdlib>
 #include <memory>
+#include <new>
+#include <string>
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
@@ -17,7 +22,13 @@ struct Launch {
 void* Run(void* argument) {
   const std::unique_ptr<Launch> launch(static_cast<Launch*>(argument));
   pthread_setname_np(pthread_self(), launch->name);
-  launch->body();
+  try {
+    launch->body();
+  } catch (const std::bad_alloc&) {
+    // Others wait for this thread, and what it guards may be half changed. The log needs memory.
+    fprintf(stderr, "RCCL ERROR thread %s found no memory: ending the process\n", launch->name);
+    std::abort();
+  }
   return nullptr;
 }
 
@@ -35,7 +46,10 @@ absl::StatusOr<Thread> Thread::Start(const char* name, absl::AnyInvocable<void()
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
   if (error != 0) {
     delete launch;
-    return SystemError(error, absl::StrCat("starting thread ", name));
+    const std::string what = absl::StrCat("starting thread ", name);
+    if (error != EAGAIN) return SystemError(error, what);
+    return absl::ResourceExhaustedError(
+        absl::StrCat(what, ": no memory for its stack, or no more threads are allowed"));
   }
   Thread thread;
   thread.handle_ = handle;

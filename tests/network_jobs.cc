@@ -226,6 +226,10 @@ void AddNetworkJobs(const Options& options, std::vector<Job>& jobs) {
   };
   add("Containers.WithNetworksOfTheirOwnUseTcp", CheckEachRankIsAHost, {0, 1, 2}).prepare = contain;
   if (options.has_streams()) return;
+  add("Containers.NeedNoRoomInDevShm", CheckSharesMemory, {0, 0, 0}).prepare = [](int /*rank*/) {
+    EnterContainer();
+    Hide("/dev/shm", /*writable=*/false);
+  };
   // Without /proc they take each other for neighbours, until they fail to share memory.
   add("Containers.ThatLookAlikeUseTcp", CheckEachRankIsAHost, {0, 1, 2}).prepare = [=](int rank) {
     contain(rank);

@@ -33,6 +33,7 @@ void AddMessageJobs(const Options& options, std::vector<Job>& jobs);
 void AddNetworkJobs(const Options& options, std::vector<Job>& jobs);
 void AddOneSidedJobs(const Options& options, std::vector<Job>& jobs);
 void AddOptionJobs(const Options& options, std::vector<Job>& jobs);
+void AddProcessJobs(const Options& options, std::vector<Job>& jobs);
 void AddScheduleJobs(const Options& options, std::vector<Job>& jobs);
 void AddShortageJobs(const Options& options, std::vector<Job>& jobs);
 void AddStreamJobs(const Options& options, std::vector<Job>& jobs);

@@ -69,7 +69,9 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Start(const JoinRequest& request
   absl::Status status =
       kernels.ok() ? self->Connect(request, *std::move(kernels), limit) : kernels.status();
   if (!status.ok()) {
-    team.Announce(status);
+    // A cause of this rank's own, such as a want of memory, names no rank.
+    team.Announce({status.code(),
+                   absl::StrCat(status.message(), "; reported by ", team.Describe(team.rank()))});
     return status;
   }
   team.Observe(self->health_.get());

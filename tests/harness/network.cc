@@ -215,9 +215,10 @@ void EnterContainer() {
        "mount /proc");
 }
 
-void Hide(const char* folder) {
+void Hide(const char* folder, bool writable) {
   OwnTheMounts();
-  Must(mount("none", folder, "tmpfs", 0, nullptr) == 0, absl::StrCat("cover ", folder));
+  Must(mount("none", folder, "tmpfs", writable ? 0 : MS_RDONLY, nullptr) == 0,
+       absl::StrCat("cover ", folder));
 }
 
 }  // namespace rccl::test

@@ -47,7 +47,7 @@ void CutOff();
 void UseOnlyNames(std::string_view hosts_file);
 // Goes on as the first process of a container that shares only the host's network and name.
 void EnterContainer();
-// Covers `folder` with an empty one, for this process.
-void Hide(const char* folder);
+// Covers `folder` with an empty one, for this process. Unless `writable`, it is read-only.
+void Hide(const char* folder, bool writable = true);
 
 }  // namespace rccl::test
