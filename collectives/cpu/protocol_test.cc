@@ -1,0 +1,149 @@
+// Stresses the slots, flags and credits of region.h where TSan can judge their orders.
+#include <sys/stat.h>
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <numeric>
+#include <random>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "base/cpu_device.h"
+#include "base/status.h"
+#include "base/status_matchers.h"
+#include "collectives/cpu/cpu_executor.h"
+#include "collectives/messages/bundle.h"
+#include "collectives/wiring/test_wiring.h"
+
+namespace rccl {
+namespace {
+
+using MemoryOr = absl::StatusOr<std::unique_ptr<Memory>>;
+
+class View final : public Memory {
+ public:
+  explicit View(const Memory& block) : block_(block) {}
+
+  std::byte* data() const override { return block_.data(); }
+  std::byte* host_data() const override { return block_.host_data(); }
+  size_t size_bytes() const override { return block_.size_bytes(); }
+  MemoryKind kind() const override { return block_.kind(); }
+  absl::StatusOr<MemoryHandle> Export() const override { return block_.Export(); }
+
+ private:
+  const Memory& block_;
+};
+
+// TSan knows memory by its address, so it sees no race between two mappings of a block. The ranks
+// that share this device have one.
+class OneMappingDevice final : public Device {
+ public:
+  Backend backend() const override { return real_->backend(); }
+  int ordinal() const override { return 0; }
+  const DeviceIdentity& identity() const override { return real_->identity(); }
+
+  MemoryOr Allocate(size_t size_bytes, MemoryKind kind) override {
+    ASSIGN_OR_RETURN(std::unique_ptr<Memory> block, real_->Allocate(size_bytes, kind));
+    ASSIGN_OR_RETURN(const MemoryHandle handle, block->Export());
+    const std::lock_guard lock(mutex_);
+    return std::make_unique<View>(*(blocks_[FileOf(handle)] = std::move(block)));
+  }
+  MemoryOr Import(const MemoryHandle& handle) override {
+    const std::lock_guard lock(mutex_);
+    return std::make_unique<View>(*blocks_.at(FileOf(handle)));
+  }
+  absl::StatusOr<std::unique_ptr<Loan>> Lend(std::span<const std::byte> range) override {
+    return real_->Lend(range);
+  }
+  MemoryOr Borrow(std::span<const MemoryHandle> pieces) override { return Import(pieces.front()); }
+  absl::Status Write(std::byte* to, std::span<const std::byte> from) override {
+    return real_->Write(to, from);
+  }
+  absl::Status Read(std::span<std::byte> to, const std::byte* from) override {
+    return real_->Read(to, from);
+  }
+
+ private:
+  static ino_t FileOf(const MemoryHandle& handle) {
+    struct stat file = {};
+    RCCL_CHECK(fstat(handle.fd.get(), &file) == 0);
+    return file.st_ino;
+  }
+
+  const std::unique_ptr<Device> real_ = MakeCpuDevice();
+  std::mutex mutex_;
+  std::map<ino_t, std::unique_ptr<Memory>> blocks_;
+};
+
+std::vector<int32_t> Ramp(size_t count, int32_t first) {
+  std::vector<int32_t> values(count);
+  std::iota(values.begin(), values.end(), first);
+  return values;
+}
+
+// Sends `call`'s input to the next rank, and receives its output from the one before.
+absl::Status PassOn(CpuExecutor& executor, const Call& call) {
+  const Wiring& wiring = executor.wiring();
+  const int ranks = wiring.placement.rank_count();
+  Call calls[] = {call, call};
+  calls[0].collective = Collective::kSendTo;
+  calls[0].root = (wiring.rank + 1) % ranks;
+  calls[1].collective = Collective::kReceiveFrom;
+  calls[1].root = (wiring.rank + ranks - 1) % ranks;
+  ASSIGN_OR_RETURN(const std::vector<Bundle> bundles,
+                   Bundle::Of(calls, wiring.placement, wiring.rank,
+                              [](int, const Message&) { return std::optional<Message>(); }));
+  executor.Start(bundles.front());
+  for (;; std::this_thread::yield()) {
+    ASSIGN_OR_RETURN(const CpuExecutor::Progress progress, executor.Advance());
+    if (progress == CpuExecutor::Progress::kDone) return absl::OkStatus();
+  }
+}
+
+class ProtocolTest : public testing::TestWithParam<int> {};
+INSTANTIATE_TEST_SUITE_P(Ranks, ProtocolTest, testing::Values(2, 3, 5));
+
+TEST_P(ProtocolTest, RandomCallsOnSmallSlotsAreRightAndOrdered) {
+  constexpr int kCalls = 400;
+  constexpr Collective kKinds[] = {Collective::kAllReduce, Collective::kBroadcast,
+                                   Collective::kSendTo};
+  const int ranks = GetParam();
+  WiredRanks wired(
+      std::vector<std::string>(ranks, "host"),
+      std::vector<std::shared_ptr<Device>>(ranks, std::make_shared<OneMappingDevice>()),
+      {.bytes_per_peer = 4096});
+  std::vector<std::unique_ptr<CpuExecutor>> executors(ranks);
+  InParallel(ranks, [&](int rank) {
+    executors[rank] =
+        std::make_unique<CpuExecutor>(std::move(wired.wirings[rank]), *wired.healths[rank]);
+    std::mt19937 random(ranks);
+    for (int step = 0; step < kCalls; ++step) {
+      const Collective kind = kKinds[random() % std::size(kKinds)];
+      const size_t most = size_t{1} << random() % 15;
+      const size_t count = 1 + random() % most;
+      const auto root = static_cast<int>(random() % ranks);
+      const std::vector<int32_t> input = Ramp(count, step + rank);
+      std::vector<int32_t> output(count);
+      const Call call = {.collective = kind,
+                         .type = DataType::kInt32,
+                         .root = HasRoot(kind) ? root : 0,
+                         .input = reinterpret_cast<const std::byte*>(input.data()),
+                         .output = reinterpret_cast<std::byte*>(output.data()),
+                         .count = count};
+      EXPECT_OK(IsMessage(kind) ? PassOn(*executors[rank], call) : executors[rank]->Run(call));
+
+      const int source = IsMessage(kind) ? (rank + ranks - 1) % ranks : root;
+      std::vector<int32_t> expected = Ramp(count, step + (Reduces(kind) ? 0 : source));
+      if (Reduces(kind)) {
+        for (int32_t& value : expected) value = value * ranks + ranks * (ranks - 1) / 2;
+      }
+      EXPECT_TRUE(output == expected) << "call " << step << ", " << Name(kind) << " of " << count;
+    }
+  });
+}
+
+}  // namespace
+}  // namespace rccl
