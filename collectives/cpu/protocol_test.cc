@@ -11,17 +11,15 @@
 #include <thread>
 #include <vector>
 
-#include "base/cpu_device.h"
 #include "base/status.h"
 #include "base/status_matchers.h"
+#include "base/test_device.h"
 #include "collectives/cpu/cpu_executor.h"
 #include "collectives/messages/bundle.h"
 #include "collectives/wiring/test_wiring.h"
 
 namespace rccl {
 namespace {
-
-using MemoryOr = absl::StatusOr<std::unique_ptr<Memory>>;
 
 class View final : public Memory {
  public:
@@ -39,14 +37,10 @@ class View final : public Memory {
 
 // TSan knows memory by its address, so it sees no race between two mappings of a block. The ranks
 // that share this device have one.
-class OneMappingDevice final : public Device {
+class OneMappingDevice final : public TestDevice {
  public:
-  Backend backend() const override { return real_->backend(); }
-  int ordinal() const override { return 0; }
-  const DeviceIdentity& identity() const override { return real_->identity(); }
-
   MemoryOr Allocate(size_t size_bytes, MemoryKind kind) override {
-    ASSIGN_OR_RETURN(std::unique_ptr<Memory> block, real_->Allocate(size_bytes, kind));
+    ASSIGN_OR_RETURN(std::unique_ptr<Memory> block, TestDevice::Allocate(size_bytes, kind));
     ASSIGN_OR_RETURN(const MemoryHandle handle, block->Export());
     const std::lock_guard lock(mutex_);
     return std::make_unique<View>(*(blocks_[FileOf(handle)] = std::move(block)));
@@ -55,16 +49,7 @@ class OneMappingDevice final : public Device {
     const std::lock_guard lock(mutex_);
     return std::make_unique<View>(*blocks_.at(FileOf(handle)));
   }
-  absl::StatusOr<std::unique_ptr<Loan>> Lend(std::span<const std::byte> range) override {
-    return real_->Lend(range);
-  }
   MemoryOr Borrow(std::span<const MemoryHandle> pieces) override { return Import(pieces.front()); }
-  absl::Status Write(std::byte* to, std::span<const std::byte> from) override {
-    return real_->Write(to, from);
-  }
-  absl::Status Read(std::span<std::byte> to, const std::byte* from) override {
-    return real_->Read(to, from);
-  }
 
  private:
   static ino_t FileOf(const MemoryHandle& handle) {
@@ -73,7 +58,6 @@ class OneMappingDevice final : public Device {
     return file.st_ino;
   }
 
-  const std::unique_ptr<Device> real_ = MakeCpuDevice();
   std::mutex mutex_;
   std::map<ino_t, std::unique_ptr<Memory>> blocks_;
 };

@@ -203,13 +203,16 @@ class MemberTeam final : public Team {
   absl::StatusOr<Frame> AwaitInConference(Switchboard::Turn& turn, const Conference& conference,
                                           int from, const WaitLimit& limit) {
     constexpr absl::Duration kLookInterval = absl::Milliseconds(100);
+    // Longer if nothing has failed, since the rank has then most likely done its part.
+    constexpr int kGraceLooks = 50;
+    constexpr int kTroubledGraceLooks = 8;
     for (int looks = 0;;) {
       const absl::Time until = std::min(limit.deadline, absl::Now() + kLookInterval);
       absl::StatusOr<Frame> letter =
           AwaitLetter(turn, from, conference.tag, {until, limit.cancellation});
       if (!absl::IsDeadlineExceeded(letter.status()) || until == limit.deadline) return letter;
       const std::optional<int> casualty = member_.FindDeparted(conference.ranks);
-      if (casualty && ++looks >= (member_.troubled() ? 8 : 50)) {
+      if (casualty && ++looks >= (member_.troubled() ? kTroubledGraceLooks : kGraceLooks)) {
         return absl::UnavailableError(
             absl::StrCat(Describe(*casualty), " has left the communicator or ended"));
       }

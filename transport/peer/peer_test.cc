@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/cpu_device.h"
 #include "base/status_matchers.h"
+#include "base/test_device.h"
 #include "transport/control/test_ranks.h"
 #include "transport/net/tcp.h"
 #include "transport/peer/arena.h"
@@ -28,42 +29,23 @@ constexpr RegionLayout kLayout = {.lanes = 2, .slot_bytes = 256 << 10, .packet_b
 enum class Fault : uint8_t { kNone, kRefusesImports, kLosesWrites, kHasNoMemory };
 
 // Has every kind of memory, all of it really the host's, and a fault for any of them.
-class FaultyDevice final : public Device {
+class FaultyDevice final : public TestDevice {
  public:
-  Backend backend() const override { return real_->backend(); }
-  int ordinal() const override { return 0; }
-  const DeviceIdentity& identity() const override { return real_->identity(); }
-
   absl::StatusOr<std::unique_ptr<Memory>> Allocate(size_t size_bytes, MemoryKind kind) override {
     tried.push_back(kind);
     asked_bytes = faults[kind] == Fault::kHasNoMemory ? size_t{1} << 46 : size_bytes;
-    return real_->Allocate(asked_bytes, kHost);
+    return TestDevice::Allocate(asked_bytes, kHost);
   }
   absl::StatusOr<std::unique_ptr<Memory>> Import(const MemoryHandle& handle) override {
     const Fault fault = faults[tried.back()];
     if (fault == Fault::kRefusesImports) return absl::AbortedError("no peer access");
-    return fault == Fault::kLosesWrites ? real_->Allocate(handle.description.size_bytes, kHost)
-                                        : real_->Import(handle);
-  }
-  absl::StatusOr<std::unique_ptr<Loan>> Lend(std::span<const std::byte> range) override {
-    return real_->Lend(range);
-  }
-  absl::StatusOr<std::unique_ptr<Memory>> Borrow(std::span<const MemoryHandle> pieces) override {
-    return real_->Borrow(pieces);
-  }
-  absl::Status Write(std::byte* to, std::span<const std::byte> from) override {
-    return real_->Write(to, from);
-  }
-  absl::Status Read(std::span<std::byte> to, const std::byte* from) override {
-    return real_->Read(to, from);
+    return fault == Fault::kLosesWrites ? TestDevice::Allocate(handle.description.size_bytes, kHost)
+                                        : TestDevice::Import(handle);
   }
 
   std::map<MemoryKind, Fault> faults;
   std::vector<MemoryKind> tried;
   size_t asked_bytes = 0;
-
- private:
-  const std::unique_ptr<Device> real_ = MakeCpuDevice();
 };
 
 // Three hosts, whose ranks are mixed.
