@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "tools/perf/action.h"
@@ -56,9 +57,9 @@ class Contender {
   // The same on every rank.
   virtual bool Supports(const Call& call) const = 0;
 
-  // An action that makes the call `repeats` times, as one group, and does nothing else. It must not
-  // outlive the contender.
-  virtual absl::StatusOr<Action> Bind(const Call& call, const Operands& operands, int repeats) = 0;
+  // An action that makes the call on each of `group`, as one group, and does nothing else. It must
+  // not outlive the contender.
+  virtual absl::StatusOr<Action> Bind(const Call& call, std::vector<Operands> group) = 0;
 };
 
 }  // namespace rccl::perf

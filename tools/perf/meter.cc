@@ -26,6 +26,20 @@ absl::Status Repeat(Action& action, int times) {
   return absl::OkStatus();
 }
 
+// From one call of a group to the next, however far a contender shifts them.
+size_t PlaceBytes(const Options& options, size_t size_bytes) {
+  const size_t shift = std::ranges::max(options.contenders, {}, &ContenderSpec::shift).shift;
+  return RoundUp(size_bytes + shift * sizeof(uint64_t), 256);
+}
+
+// A group's calls have buffers of their own, as far as those fit in this.
+constexpr size_t kGroupBytes = 64 * kMiB;
+
+size_t PlaceCount(const Options& options, size_t size_bytes) {
+  return std::clamp<size_t>(kGroupBytes / PlaceBytes(options, size_bytes), 1,
+                            options.calls_per_group);
+}
+
 double AverageOf(std::span<const double> by_rank, Average average) {
   if (average == Average::kRankZero) return by_rank.front();
   if (average == Average::kFastest) return std::ranges::min(by_rank);
@@ -39,6 +53,11 @@ int DefaultIterations(Backend backend, size_t size_bytes) {
   return static_cast<int>(backend == Backend::kCpu
                               ? std::clamp<size_t>(16 * kMiB / size_bytes, 2, 500)
                               : std::clamp<size_t>(256 * kMiB / size_bytes, 4, 100));
+}
+
+size_t BufferBytes(const Options& options) {
+  const size_t largest = PlaceBytes(options, options.sizes_bytes.back());
+  return std::max(largest, std::min(largest * options.calls_per_group, kGroupBytes));
 }
 
 absl::StatusOr<Cell> Meter::Measure(const Call& call, Mode mode) {
@@ -95,12 +114,16 @@ absl::Status Meter::Prepare() {
     entry.contender = i;
     entry.layout = LayoutOf(own_call, team_.rank(), team_.size());
     std::byte* const input = call.in_place ? buffers_[i].output : buffers_[i].input;
-    entry.operands = {input + (spec.shift + entry.layout.input_start) * width,
-                      buffers_[i].output + (spec.shift + entry.layout.output_start) * width,
-                      workspace_.stream(), encoding};
-    ASSIGN_OR_RETURN(entry.iteration,
-                     contender.Bind(own_call, entry.operands, options_.calls_per_group));
-    ASSIGN_OR_RETURN(entry.single_call, contender.Bind(own_call, entry.operands, 1));
+    for (size_t place = 0; place < PlaceCount(options_, cell_.size_bytes); ++place) {
+      const size_t start = place * PlaceBytes(options_, cell_.size_bytes) + spec.shift * width;
+      entry.places.push_back({input + start + entry.layout.input_start * width,
+                              buffers_[i].output + start + entry.layout.output_start * width,
+                              workspace_.stream(), encoding});
+    }
+    std::vector<Operands> group(options_.calls_per_group);
+    for (size_t k = 0; k < group.size(); ++k) group[k] = entry.places[k % entry.places.size()];
+    ASSIGN_OR_RETURN(entry.iteration, contender.Bind(own_call, std::move(group)));
+    ASSIGN_OR_RETURN(entry.single_call, contender.Bind(own_call, {entry.places[0]}));
     RETURN_IF_ERROR(WriteInput(entry));
   }
   return absl::OkStatus();
@@ -127,7 +150,8 @@ absl::Status Meter::Rehearse(Entry& entry) {
   RETURN_IF_ERROR(Meet());
   RETURN_IF_ERROR(RenewData(entry));
   RETURN_IF_ERROR(RunBatch(entry, 1).status());
-  return CheckCount() > 0 && !cell_.call.in_place ? CountWrong(entry) : absl::OkStatus();
+  return CheckCount() > 0 && !cell_.call.in_place ? CountWrong(entry, entry.places)
+                                                  : absl::OkStatus();
 }
 
 absl::Status Meter::TakeTurn(Entry& entry) {
@@ -143,7 +167,7 @@ absl::Status Meter::CheckSingleCall(Entry& entry) {
   RETURN_IF_ERROR(Meet());
   RETURN_IF_ERROR(cell_.mode == Mode::kGraph ? entry.single_graph() : entry.single_call());
   RETURN_IF_ERROR(workspace_.Wait());
-  return CountWrong(entry);
+  return CountWrong(entry, std::span(entry.places).first(1));
 }
 
 Outcome Meter::Combine(const Entry& entry) {
@@ -197,22 +221,31 @@ absl::Status Meter::Meet() {
 }
 
 absl::Status Meter::WriteInput(const Entry& entry) {
-  return RunOn(entry.operands.send, {team_.rank(), 0, entry.layout.input_count},
-               PatternAction::kWrite);
+  for (const Operands& place : entry.places) {
+    RETURN_IF_ERROR(
+        RunOn(place.send, {team_.rank(), 0, entry.layout.input_count}, PatternAction::kWrite));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Meter::RenewData(const Entry& entry) {
   phase_ = (phase_ + 1) % kPeriod;
-  for (const Stretch& stretch : entry.layout.output) {
-    RETURN_IF_ERROR(RunOn(entry.operands.receive, stretch, PatternAction::kPoison));
-  }
+  RETURN_IF_ERROR(RunOnOutputs(entry.places, entry.layout, PatternAction::kPoison));
   return WriteInput(entry);
 }
 
-absl::Status Meter::CountWrong(Entry& entry) {
-  for (const Stretch& stretch : entry.layout.output) {
-    RETURN_IF_ERROR(RunOn(entry.operands.receive, stretch, PatternAction::kCompare));
+absl::Status Meter::RunOnOutputs(std::span<const Operands> places, const Layout& layout,
+                                 PatternAction action) {
+  for (const Operands& place : places) {
+    for (const Stretch& stretch : layout.output) {
+      RETURN_IF_ERROR(RunOn(place.receive, stretch, action));
+    }
   }
+  return absl::OkStatus();
+}
+
+absl::Status Meter::CountWrong(Entry& entry, std::span<const Operands> places) {
+  RETURN_IF_ERROR(RunOnOutputs(places, entry.layout, PatternAction::kCompare));
   ASSIGN_OR_RETURN(const uint64_t wrong, workspace_.TakeWrongCount());
   entry.wrong += wrong;
   return absl::OkStatus();

@@ -19,6 +19,9 @@ namespace rccl::perf {
 // The iterations in a turn when -n is absent.
 int DefaultIterations(Backend backend, size_t size_bytes);
 
+// What each of a contender's two buffers needs for the sweep.
+size_t BufferBytes(const Options& options);
+
 // Ranks that share a GPU can deadlock if one waits in the driver while another's kernel spins for
 // it. So every call of a contender comes straight after a barrier that each rank enters with an
 // idle stream, and graphs are made and destroyed only between such barriers.
@@ -41,7 +44,7 @@ class Meter {
   struct Entry {
     size_t contender = 0;
     Layout layout;
-    Operands operands;
+    std::vector<Operands> places;  // Those that a group's calls take in turn.
     Action iteration;
     Action single_call;
     // In graph mode: a turn's iterations, and the single call.
@@ -69,7 +72,9 @@ class Meter {
   absl::Status WriteInput(const Entry& entry);
   // New input, which no earlier call has seen, and poison for output.
   absl::Status RenewData(const Entry& entry);
-  absl::Status CountWrong(Entry& entry);
+  absl::Status CountWrong(Entry& entry, std::span<const Operands> places);
+  absl::Status RunOnOutputs(std::span<const Operands> places, const Layout& layout,
+                            PatternAction action);
   absl::Status RunOn(std::byte* buffer, const Stretch& stretch, PatternAction action);
 
   const Options& options_;

@@ -9,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "base/gpu/fake/fake_driver.h"
 #include "base/gpu/select_driver.h"
+#include "base/status.h"
 #include "gtest/gtest.h"
 #include "tools/perf/gpu_workspace.h"
 #include "tools/perf/host_workspace.h"
@@ -30,20 +31,23 @@ class Copier final : public Contender {
   ContenderInfo info() const override { return {}; }
   bool Supports(const Call& /*call*/) const override { return true; }
 
-  absl::StatusOr<Action> Bind(const Call& call, const Operands& operands, int repeats) override {
+  absl::StatusOr<Action> Bind(const Call& call, std::vector<Operands> group) override {
     bound_count = call.count;
-    bound_operands = operands;
+    bound_operands = group[0];
     const size_t width = SizeBytes(call.type);
     const size_t size_bytes = (call.count - (flaw_ == Flaw::kSkipsLastElement)) * width;
-    const std::byte* from = operands.send + (flaw_ == Flaw::kShiftsByOne ? width : 0);
     return Action([=, this] {
-      calls += repeats;
-      if (flaw_ == Flaw::kSlow) std::this_thread::sleep_for(std::chrono::milliseconds(repeats));
-      if (driver_ != nullptr) {
-        return driver_->Copy(operands.receive, from, size_bytes,
-                             static_cast<gpu::Stream>(operands.stream));
+      for (const Operands& operands : group) {
+        ++calls;
+        if (flaw_ == Flaw::kSlow) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+        const std::byte* from = operands.send + (flaw_ == Flaw::kShiftsByOne ? width : 0);
+        if (driver_ == nullptr) {
+          std::memcpy(operands.receive, from, size_bytes);
+        } else {
+          RETURN_IF_ERROR(driver_->Copy(operands.receive, from, size_bytes,
+                                        static_cast<gpu::Stream>(operands.stream)));
+        }
       }
-      std::memcpy(operands.receive, from, size_bytes);
       return absl::OkStatus();
     });
   }
@@ -59,7 +63,7 @@ class Copier final : public Contender {
 
 struct Bench {
   Bench(Backend backend, const std::vector<Flaw>& flaws) {
-    constexpr size_t kBufferBytes = (kCount + 1) * sizeof(double);
+    constexpr size_t kBufferBytes = 2 * (kCount + 1) * sizeof(double);
     if (backend != Backend::kCpu) driver = gpu::fake::MakeFakeDriver({.backend = backend});
     workspace = driver ? MakeGpuWorkspace(*driver, 1, 1).value() : MakeHostWorkspace();
     const Buffers pair = {workspace->Allocate(kBufferBytes).value(),
@@ -140,6 +144,24 @@ TEST(MeterTest, TimesTheCallsThatItMakes) {
     // Warm-up, the rehearsal and two turns, all in groups; then the checked call.
     EXPECT_EQ(static_cast<Copier&>(*bench.contenders[0]).calls, (4 + 3 * 3) * 2 + 1);
   }
+}
+
+TEST(MeterTest, EachCallOfAGroupHasItsOwnCheckedBuffers) {
+  Bench bench(Backend::kCpu, {Flaw::kNone, Flaw::kSkipsLastElement});
+  bench.options.calls_per_group = 3;
+  const Cell cell = bench.Measure(DataType::kFloat32, Mode::kEager);
+  EXPECT_EQ(cell.outcomes[0].wrong, 0);
+  EXPECT_EQ(cell.outcomes[1].wrong, 3 + 1);
+}
+
+TEST(MeterTest, AGroupOfLargeCallsSharesBuffers) {
+  Options options;
+  options.contenders.resize(1);
+  options.calls_per_group = 1024;
+  options.sizes_bytes = {1024};
+  EXPECT_EQ(BufferBytes(options), 1 << 20);
+  options.sizes_bytes = {1024, 1 << 30};
+  EXPECT_EQ(BufferBytes(options), 1 << 30);
 }
 
 TEST(MeterTest, GraphsAreCapturedOnce) {

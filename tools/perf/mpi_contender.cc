@@ -13,7 +13,7 @@ namespace {
 // Everything that a call takes, worked out before the clock starts.
 struct Arguments {
   Call call;
-  Operands operands;
+  std::vector<Operands> group;
   MpiHandle type = nullptr;
   MpiHandle op = nullptr;
   Layout layout;
@@ -48,10 +48,10 @@ class MpiContender final : public Contender {
            (call.op <= Op::kMin && (IsInteger(call.type) || SizeBytes(call.type) >= 4));
   }
 
-  absl::StatusOr<Action> Bind(const Call& call, const Operands& operands, int repeats) override {
+  absl::StatusOr<Action> Bind(const Call& call, std::vector<Operands> group) override {
     Arguments arguments;
     arguments.call = call;
-    arguments.operands = operands;
+    arguments.group = std::move(group);
     arguments.type = mpi_.Predefined(TypeName(call.type));
     arguments.op = mpi_.Predefined(absl::StrCat("op_", Label(call.op)));
     if (arguments.type == nullptr || (call.op != Op::kNone && arguments.op == nullptr)) {
@@ -66,9 +66,9 @@ class MpiContender final : public Contender {
       arguments.receive_counts.push_back(static_cast<int>(stretch.count));
       arguments.receive_offsets.push_back(static_cast<int>(stretch.offset));
     }
-    return Action([this, repeats, arguments = std::move(arguments)] {
-      for (int i = 0; i < repeats; ++i) {
-        if (Issue(arguments) != 0) return absl::UnknownError("the MPI call failed");
+    return Action([this, arguments = std::move(arguments)] {
+      for (const Operands& operands : arguments.group) {
+        if (Issue(arguments, operands) != 0) return absl::UnknownError("the MPI call failed");
       }
       return absl::OkStatus();
     });
@@ -82,13 +82,13 @@ class MpiContender final : public Contender {
     return std::string(Label(type));
   }
 
-  int Issue(const Arguments& arguments) const {
+  int Issue(const Arguments& arguments, const Operands& operands) const {
     const Call& call = arguments.call;
     const int count = static_cast<int>(call.count);
     const bool is_root = rank_ == call.root;
     const bool in_place = call.in_place && (is_root || !HasRoot(call.collective));
-    void* const send = arguments.operands.send;
-    void* const to = arguments.operands.receive;
+    void* const send = operands.send;
+    void* const to = operands.receive;
     const void* const from = in_place ? mpi_.in_place : send;
     MpiHandle type = arguments.type;
     switch (call.collective) {

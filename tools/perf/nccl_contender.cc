@@ -134,7 +134,7 @@ absl::Status CheckPolicyHolds(CtaPolicy policy, const ContenderInfo& info, int v
 // Everything that a call takes, worked out before the clock starts.
 struct Arguments {
   Call call;
-  Operands operands;
+  std::vector<Operands> group;
   ncclRedOp_t op = ncclSum;
   Layout layout;
   std::vector<size_t> send_counts, send_offsets, receive_counts, receive_offsets;
@@ -237,10 +237,10 @@ class NcclContender final : public Contender, public Registrar {
     return false;
   }
 
-  absl::StatusOr<Action> Bind(const Call& call, const Operands& operands, int repeats) override {
+  absl::StatusOr<Action> Bind(const Call& call, std::vector<Operands> group) override {
     Arguments arguments;
     arguments.call = call;
-    arguments.operands = operands;
+    arguments.group = std::move(group);
     arguments.layout = LayoutOf(call, rank_, ranks_);
     for (const Stretch& stretch : arguments.layout.sends) {
       arguments.send_counts.push_back(stretch.count);
@@ -252,7 +252,7 @@ class NcclContender final : public Contender, public Registrar {
     }
     const bool own_op = call.op == Op::kPreMulSum;
     if (own_op) {
-      uint64_t scalar = Encode(operands.encoding, PreMulScalar(rank_));
+      uint64_t scalar = Encode(arguments.group[0].encoding, PreMulScalar(rank_));
       RETURN_IF_ERROR(
           Check(api_.create_op(&arguments.op, &scalar, static_cast<ncclDataType_t>(call.type),
                                ncclScalarHostImmediate, comm_),
@@ -263,13 +263,15 @@ class NcclContender final : public Contender, public Registrar {
     absl::Cleanup op_owner = [this, own_op, op = arguments.op] {
       if (own_op) api_.destroy_op(op, comm_);
     };
-    return Action(
-        [this, repeats, arguments = std::move(arguments), op_owner = std::move(op_owner)] {
-          if (repeats == 1) return Check(Issue(arguments), "the call");
-          ncclResult_t result = api_.group_start();
-          for (int i = 0; i < repeats && result == ncclSuccess; ++i) result = Issue(arguments);
-          return Check(result == ncclSuccess ? api_.group_end() : result, "the group");
-        });
+    return Action([this, arguments = std::move(arguments), op_owner = std::move(op_owner)] {
+      if (arguments.group.size() == 1)
+        return Check(Issue(arguments, arguments.group[0]), "the call");
+      ncclResult_t result = api_.group_start();
+      for (const Operands& operands : arguments.group) {
+        if (result == ncclSuccess) result = Issue(arguments, operands);
+      }
+      return Check(result == ncclSuccess ? api_.group_end() : result, "the group");
+    });
   }
 
  private:
@@ -287,10 +289,10 @@ class NcclContender final : public Contender, public Registrar {
         info_.path, ": ", what, ", so it would run on plain buffers; NCCL_DEBUG=INFO may say why"));
   }
 
-  ncclResult_t Issue(const Arguments& arguments) const {
-    const std::byte* from = arguments.operands.send;
-    std::byte* to = arguments.operands.receive;
-    void* const stream = arguments.operands.stream;
+  ncclResult_t Issue(const Arguments& arguments, const Operands& operands) const {
+    const std::byte* from = operands.send;
+    std::byte* to = operands.receive;
+    void* const stream = operands.stream;
     const auto type = static_cast<ncclDataType_t>(arguments.call.type);
     const size_t count = arguments.call.count;
     const int root = arguments.call.root;
@@ -322,11 +324,11 @@ class NcclContender final : public Contender, public Registrar {
       case Collective::kSendRecv:
         break;
     }
-    return IssueAsPairs(arguments);
+    return IssueAsPairs(arguments, operands);
   }
 
-  ncclResult_t IssueAsPairs(const Arguments& arguments) const {
-    void* const stream = arguments.operands.stream;
+  ncclResult_t IssueAsPairs(const Arguments& arguments, const Operands& operands) const {
+    void* const stream = operands.stream;
     const auto type = static_cast<ncclDataType_t>(arguments.call.type);
     const size_t width = SizeBytes(arguments.call.type);
     // In place, a root's own block is where it belongs already.
@@ -335,13 +337,13 @@ class NcclContender final : public Contender, public Registrar {
     ncclResult_t result = api_.group_start();
     for (const Stretch& stretch : arguments.layout.sends) {
       if (result != ncclSuccess || stretch.peer == in_place_peer) continue;
-      result = api_.send(arguments.operands.send + stretch.offset * width, stretch.count, type,
-                         stretch.peer, comm_, stream);
+      result = api_.send(operands.send + stretch.offset * width, stretch.count, type, stretch.peer,
+                         comm_, stream);
     }
     for (const Stretch& stretch : arguments.layout.output) {
       if (result != ncclSuccess || stretch.peer == in_place_peer) continue;
-      result = api_.receive(arguments.operands.receive + stretch.offset * width, stretch.count,
-                            type, stretch.peer, comm_, stream);
+      result = api_.receive(operands.receive + stretch.offset * width, stretch.count, type,
+                            stretch.peer, comm_, stream);
     }
     return result == ncclSuccess ? api_.group_end() : result;
   }

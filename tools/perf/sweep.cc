@@ -43,12 +43,6 @@ std::vector<Call> Variants(const Options& options, Collective collective, int ra
   return calls;
 }
 
-// Room for the largest size, however far a contender shifts it.
-size_t BufferBytes(const Options& options) {
-  const size_t shift = std::ranges::max(options.contenders, {}, &ContenderSpec::shift).shift;
-  return options.sizes_bytes.back() + shift * sizeof(uint64_t);
-}
-
 // At most this many pairs of buffers are on a CPU rank.
 size_t BufferPairs(const Options& options) {
   if (options.buffer_kind == BufferKind::kPlain) return 1;
