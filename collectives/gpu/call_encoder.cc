@@ -11,7 +11,8 @@
 namespace rccl {
 namespace {
 
-static_assert(sizeof(GroupArguments) <= 4096);
+static_assert(std::max({sizeof(GroupArguments), sizeof(BatchArguments),
+                        sizeof(LoneDirectArguments)}) <= 4096);
 static_assert(offsetof(DirectArguments, direct.pairs) + sizeof(Direct::pairs) ==
               sizeof(DirectArguments));
 
@@ -41,13 +42,14 @@ CallEncoder::CallEncoder(const LoadedKernels& kernels, const Wiring& wiring, Ker
   // A kernel computes addresses from every port, even those that it does not use.
   const Port any = wiring.ports[wiring.self() == 0 ? ranks - 1 : 0];
   for (int rank = 0; rank < kMaxPacketRanks; ++rank) {
-    group_.ports[rank] = packets_.ports[rank] =
+    group_.ports[rank] = packets_.ports[rank] = batch_.ports[rank] = lone_.ports[rank] =
         rank < ranks && rank != wiring.self() ? wiring.ports[rank] : any;
   }
 }
 
 absl::StatusOr<KernelLaunch> CallEncoder::Encode(std::span<const Call>& calls,
                                                  bool may_be_replayed) {
+  if (const std::optional<KernelLaunch> batch = EncodeBatch(calls)) return *batch;
   KernelLaunch group{.kernel = kernels_.group, .arguments = BytesOf(group_), .long_arguments = {}};
   group_.word_count = 0;
   size_t taken = 0;
@@ -57,6 +59,14 @@ absl::StatusOr<KernelLaunch> CallEncoder::Encode(std::span<const Call>& calls,
     const bool direct = EncodeDirect(calls[taken], may_be_replayed);
     if (calls.size() == 1 && !direct) break;
     ASSIGN_OR_RETURN(const KernelLaunch one, EncodeOne(calls[taken]));
+    if (calls.size() == 1 && one.long_arguments.empty()) {
+      calls = {};
+      return KernelLaunch{kernels_.direct,
+                          std::max<int>(one.blocks, direct_.direct.lanes),
+                          one.threads,
+                          BytesOf(lone_),
+                          {}};
+    }
     if (!AddToGroup(one, direct, group)) break;
     any_direct |= direct;
     ++taken;
@@ -65,6 +75,24 @@ absl::StatusOr<KernelLaunch> CallEncoder::Encode(std::span<const Call>& calls,
   calls = calls.subspan(std::max<size_t>(taken, 1));
   if (taken <= 1 && !any_direct) return EncodeOne(first);
   return group_.word_count == 0 ? KernelLaunch() : group;
+}
+
+std::optional<KernelLaunch> CallEncoder::EncodeBatch(std::span<const Call>& calls) {
+  const uint32_t blocks = ChooseBatch(calls, wiring_.rank, wiring_.placement.rank_count(),
+                                      wiring_.geometry.layout, batch_);
+  if (blocks == 0) return std::nullopt;
+  batch_.call = ArgumentsOf(calls[0]);
+  calls = calls.subspan(batch_.call_count);
+  // A thread for each call, and a wave for the greetings.
+  const uint64_t wave = kernels_.device->properties().wave_size;
+  const uint64_t wanted = std::max(DivideUp(batch_.word_count, blocks), batch_.call_count + wave);
+  const int threads = std::min(kernels_.block_threads, static_cast<int>(RoundUp(wanted, wave)));
+  return KernelLaunch{
+      kernels_.batch,
+      static_cast<int>(std::min<uint64_t>(blocks, DivideUp(batch_.word_count, threads))),
+      threads,
+      BytesOf(batch_),
+      {}};
 }
 
 bool CallEncoder::EncodeDirect(const Call& call, bool may_be_replayed) {

@@ -1,6 +1,7 @@
 // Turns collectives into the arguments of kernels.
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "absl/status/status.h"
@@ -25,6 +26,8 @@ class CallEncoder {
  public:
   CallEncoder(const LoadedKernels& kernels, const Wiring& wiring, KernelState* state,
               StatusPage* status, bool tally);
+  CallEncoder(const CallEncoder&) = delete;
+  CallEncoder& operator=(const CallEncoder&) = delete;
 
   // One launch for as many of `calls` as can share it, which are then dropped from the span. None
   // is empty. Only the first may have a launch event, and only the last a bias.
@@ -32,6 +35,8 @@ class CallEncoder {
 
  private:
   absl::StatusOr<KernelLaunch> EncodeOne(const Call& call);
+  // Nothing if the first calls make no batch.
+  std::optional<KernelLaunch> EncodeBatch(std::span<const Call>& calls);
   CallArguments ArgumentsOf(const Call& call) const;
   // Returns whether the rank offers to run the call in place.
   bool EncodeDirect(const Call& call, bool may_be_replayed);
@@ -46,8 +51,10 @@ class CallEncoder {
   Scheduler scheduler_;
 
   PacketArguments packets_ = {};
-  PlanArguments plan_ = {};
-  DirectArguments direct_ = {};
+  BatchArguments batch_ = {};
+  LoneDirectArguments lone_ = {};
+  PlanArguments& plan_ = lone_.plan;
+  DirectArguments& direct_ = lone_.attempt;
   uint32_t long_plan_[kMaxPlanWords] = {};
   GroupArguments group_ = {};
 };

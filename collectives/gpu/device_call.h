@@ -25,10 +25,19 @@ class DeviceCall {
 
   // `greeted`: in an attempt to run it in place.
   DEVICE_FUNCTION DeviceCall(const CallArguments& call, uint64_t abandoned, bool greeted = false)
-      : call_(call),
-        earlier_calls_(device::Load(&call.state->sequence[device::BlockIndex()])),
-        abandoned_(abandoned),
-        greeted_(greeted) {}
+      : DeviceCall(call, device::Load(&call.state->sequence[device::BlockIndex()]), abandoned,
+                   greeted) {}
+
+  DEVICE_FUNCTION DeviceCall Greeted() const { return {call_, earlier_calls_, abandoned_, true}; }
+  // The call that comes so many after this one.
+  DEVICE_FUNCTION DeviceCall Later(uint32_t calls) const {
+    return {call_, earlier_calls_ + calls, 0, false};
+  }
+  // Whether one of the `calls` from this one on has to ClearOldPackets.
+  DEVICE_FUNCTION bool ClearsWithin(uint32_t calls) const {
+    const uint32_t place = static_cast<uint32_t>(sequence() + 2) & (call_.packet_period - 1);
+    return place < 2 || place + calls > call_.packet_period;
+  }
 
   DEVICE_FUNCTION uint64_t sequence() const { return earlier_calls_ + 1; }
 
@@ -87,7 +96,7 @@ class DeviceCall {
   DEVICE_FUNCTION void Greet(const Port& port, Signature signature, uint64_t weight,
                              const Offer* offer = nullptr) const {
     if (greeted_) return;
-    if (((sequence() + 2) & (call_.packet_period - 1)) < 2) [[unlikely]] {
+    if (ClearsWithin(1)) [[unlikely]] {
       ClearOldPackets(port);
     }
     device::Pair addresses = {};
@@ -158,6 +167,10 @@ class DeviceCall {
  private:
   static constexpr uint64_t kOffers = uint64_t{1} << 32;
 
+  DEVICE_FUNCTION DeviceCall(const CallArguments& call, uint64_t earlier_calls, uint64_t abandoned,
+                             bool greeted)
+      : call_(call), earlier_calls_(earlier_calls), abandoned_(abandoned), greeted_(greeted) {}
+
   DEVICE_FUNCTION uint64_t tag() const { return sequence() << 56; }
 
   // Of a call on copy engines in which the neighbour waits for this rank; else null.
@@ -196,5 +209,22 @@ class DeviceCall {
   const uint64_t abandoned_;
   const bool greeted_;
 };
+
+// What the end of a kernel does for a single call: a call may read an earlier one's result, and a
+// greeting promises that no block still uses the packets of the call before last.
+DEVICE_FUNCTION void AwaitAllBlocks(const CallArguments& arguments, const DeviceCall& call) {
+  uint64_t* finished = arguments.state->finished;
+  for (uint32_t block = device::ThreadIndex(); block < device::BlockCount();
+       block += device::BlockSize()) {
+    if (block == device::BlockIndex()) device::StoreRelease(finished + block, call.sequence());
+  }
+  for (uint32_t block = device::ThreadIndex(); block < device::BlockCount();
+       block += device::BlockSize()) {
+    call.Await([&]() -> uint64_t {
+      return device::LoadAcquire(finished + block) < call.sequence() ? uint64_t{1} << arguments.self
+                                                                     : 0;
+    });
+  }
+}
 
 }  // namespace rccl

@@ -43,10 +43,14 @@ class DirectRunner {
     const bool has_peer = rank < direct_.ranks && rank != direct_.self;
     if (rank == 0) shared_.declined = shared_.failed = false;
     // The fence and the trip to the host run side by side.
-    if (lane() == 0 && has_peer) call_.Retract(ports_[rank]);
     if (const uint32_t i = device::BlockSize() - 1 - rank; i < 2) {
       shared_.lapsed[i] = lane() != 0 || !Holds(direct_.guards[i]);
     }
+    if (call_.cancelled()) [[unlikely]] {
+      call_.Skip();
+      return true;
+    }
+    if (lane() == 0 && has_peer) call_.Retract(ports_[rank]);
     device::Barrier();
     if (rank < direct_.ranks) Meet(rank);
     device::Barrier();

@@ -1,5 +1,4 @@
-// The kernel that runs several collectives in one launch, each just as its own kernel would. It
-// alone can run a call in place, since it has both ways of falling back.
+// The kernel that runs several collectives in one launch, each just as its own kernel would.
 #pragma once
 
 // clang-format off
@@ -24,23 +23,6 @@ struct GroupState {
   alignas(16) std::byte arguments[sizeof(PlanArguments)];
   uint64_t abandoned;
 };
-
-// What the end of a kernel does for a single call: a call may read an earlier one's result, and a
-// greeting promises that no block still uses the packets of the call before last.
-DEVICE_FUNCTION void AwaitAllBlocks(const CallArguments& arguments, const DeviceCall& call) {
-  uint64_t* finished = arguments.state->finished;
-  for (uint32_t block = device::ThreadIndex(); block < device::BlockCount();
-       block += device::BlockSize()) {
-    if (block == device::BlockIndex()) device::StoreRelease(finished + block, call.sequence());
-  }
-  for (uint32_t block = device::ThreadIndex(); block < device::BlockCount();
-       block += device::BlockSize()) {
-    call.Await([&]() -> uint64_t {
-      return device::LoadAcquire(finished + block) < call.sequence() ? uint64_t{1} << arguments.self
-                                                                     : 0;
-    });
-  }
-}
 
 DEVICE_FUNCTION void LoadEntry(const GroupArguments& group, uint32_t at,
                                GroupArguments::Entry entry, GroupState& shared) {

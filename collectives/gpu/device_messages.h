@@ -14,6 +14,46 @@
 
 namespace rccl {
 
+// A courier's Memory.
+struct CourierWords {
+  static DEVICE_FUNCTION uint64_t Acquire(const uint64_t* flag) {
+    return device::LoadAcquire(flag);
+  }
+  static DEVICE_FUNCTION void Release(uint64_t* flag, uint64_t value) {
+    device::StoreRelease(flag, value);
+  }
+  static DEVICE_FUNCTION void Return(uint64_t* flag, uint64_t value) {
+    device::StoreAfterLoads(flag, value);
+  }
+  static DEVICE_FUNCTION uint64_t Load(const uint64_t* word) { return device::Load(word); }
+  static DEVICE_FUNCTION void Store(uint64_t* word, uint64_t value) { device::Store(word, value); }
+};
+
+// For a courier that has found a mismatch, or else waits for a rank that has left.
+DEVICE_FUNCTION void ReportCourier(StatusPage* status, const Courier& courier,
+                                   Courier::State state) {
+  const Queue& queue = courier.queue();
+  ReportAndHold(
+      status, queue.link,
+      {state == Courier::State::kMismatch ? KernelReport::kMismatch : KernelReport::kDeparted,
+       static_cast<uint64_t>(queue.peer), 0,
+       Signature::OfMessage(queue.direction == kSend, courier.size_bytes()),
+       Signature::OfMessage(true, courier.sent_bytes())});
+}
+
+DEVICE_FUNCTION void AbandonMessages(KernelState& state) {
+  device::StoreRelaxed(&state.abandoned, UINT64_MAX);
+}
+
+// Of `addresses[first]` to the next of them.
+DEVICE_FUNCTION Transfer MakeCopy(uint32_t first, uint32_t size_bytes,
+                                  std::byte* const* addresses) {
+  const Move move{
+      .first_operand = static_cast<uint16_t>(first), .source_count = 1, .target_count = 1};
+  return MakeTransfer(move, {}, size_bytes,
+                      (LowBits(addresses[first]) | LowBits(addresses[first + 1])) % 16);
+}
+
 // A block's shared memory.
 struct PostState {
   Courier couriers[kMaxQueues];
@@ -64,27 +104,11 @@ class PostRunner {
       device::Barrier();
       if (shared_.stopped) break;
     }
-    Abandon();
+    AbandonMessages(state_);
     Retreat();
   }
 
  private:
-  struct Words {
-    static DEVICE_FUNCTION uint64_t Acquire(const uint64_t* flag) {
-      return device::LoadAcquire(flag);
-    }
-    static DEVICE_FUNCTION void Release(uint64_t* flag, uint64_t value) {
-      device::StoreRelease(flag, value);
-    }
-    static DEVICE_FUNCTION void Return(uint64_t* flag, uint64_t value) {
-      device::StoreAfterLoads(flag, value);
-    }
-    static DEVICE_FUNCTION uint64_t Load(const uint64_t* word) { return device::Load(word); }
-    static DEVICE_FUNCTION void Store(uint64_t* word, uint64_t value) {
-      device::Store(word, value);
-    }
-  };
-
   // Across the waves first, so that one courier's fence delays few others.
   template <typename Job>
   DEVICE_FUNCTION void ForEachQueue(const Job& job) const {
@@ -135,10 +159,10 @@ class PostRunner {
     Courier& courier = shared_.couriers[i];
     if (shared_.states[i] == kDone) return;
     // The barrier since the copy extends the courier's release to the block.
-    if (shared_.states[i] == kReady) courier.Commit<Words>(arguments_.layouts);
+    if (shared_.states[i] == kReady) courier.Commit<CourierWords>(arguments_.layouts);
     const Queue& queue = courier.queue();
     const bool departed = queue.reach == Queue::kNear && (shared_.departed >> queue.link & 1) != 0;
-    const Courier::State state = shared_.states[i] = courier.Poll<Words>(
+    const Courier::State state = shared_.states[i] = courier.Poll<CourierWords>(
         arguments_.layouts,
         [&](uint32_t index) { return Item<Message>(arguments_.queue_count + index); });
     shared_.transfers[i].tiles = 0;
@@ -154,19 +178,13 @@ class PostRunner {
     shared_.busy_in = round;
     if (state == kReady) {
       const Courier::Piece& piece = courier.piece();
-      const Move move{
-          .first_operand = static_cast<uint16_t>(2 * i), .source_count = 1, .target_count = 1};
-      shared_.addresses[move.first_operand] = const_cast<std::byte*>(piece.from);
-      shared_.addresses[move.first_operand + 1] = piece.to;
-      shared_.transfers[i] =
-          MakeTransfer(move, {}, piece.size_bytes, (LowBits(piece.from) | LowBits(piece.to)) % 16);
+      const uint32_t first = 2 * i;
+      shared_.addresses[first] = const_cast<std::byte*>(piece.from);
+      shared_.addresses[first + 1] = piece.to;
+      shared_.transfers[i] = MakeCopy(first, piece.size_bytes, shared_.addresses);
       shared_.moved_in = round;
     } else if (state == kMismatch || departed) {
-      ReportAndHold(arguments_.status, queue.link,
-                    {state == kMismatch ? KernelReport::kMismatch : KernelReport::kDeparted,
-                     static_cast<uint64_t>(queue.peer), 0,
-                     Signature::OfMessage(queue.direction == kSend, courier.size_bytes()),
-                     Signature::OfMessage(true, courier.sent_bytes())});
+      ReportCourier(arguments_.status, courier, state);
       shared_.failed = true;
     }
   }
@@ -175,18 +193,16 @@ class PostRunner {
     shared_.stopped = !LookAtStatus(state_, arguments_.status, spins, shared_.departed);
   }
 
-  DEVICE_FUNCTION void Abandon() const { device::StoreRelaxed(&state_.abandoned, UINT64_MAX); }
-
   // The buffers are about to be the application's again, so senders must stop writing them.
   DEVICE_FUNCTION void Retreat() const {
     ForEachQueue([&](uint32_t i) {
-      if (shared_.couriers[i].exposed()) shared_.couriers[i].Retract<Words>();
+      if (shared_.couriers[i].exposed()) shared_.couriers[i].Retract<CourierWords>();
     });
     Linger([&] {
       bool gone = true;
       ForEachQueue([&](uint32_t i) {
         const Courier& courier = shared_.couriers[i];
-        if (courier.exposed() && !courier.Written<Words>(arguments_.layouts)) gone = false;
+        if (courier.exposed() && !courier.Written<CourierWords>(arguments_.layouts)) gone = false;
       });
       return gone;
     });

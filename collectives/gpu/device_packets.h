@@ -15,78 +15,24 @@
 
 namespace rccl {
 
-// Runs an Exchange among at most kRanks ranks. One thread handles the same 8-byte word of every
-// block, which makes it safe in place with no barrier.
+// Moves single words of an Exchange among at most kRanks ranks. One thread handles the same word of
+// every block, which makes it safe in place with no barrier. A `packet` is an offset in the
+// regions.
 //
 // A lone wave needs tens of cycles for a branch or an argument, so the usual paths are straight
 // runs of predicated accesses with everything else computed beforehand.
 template <int kRanks>
-class PacketWorker {
+class PacketMover {
  public:
-  // This thread has every `step`-th word from `first`.
-  DEVICE_FUNCTION PacketWorker(const PacketArguments& arguments, const DeviceCall& call,
-                               uint32_t first, uint32_t step)
+  DEVICE_FUNCTION PacketMover(const CallArguments& arguments, const Port* ports,
+                              const DeviceCall& call, const Exchange& exchange,
+                              const std::byte* const& input, std::byte* const& output)
       : arguments_(arguments),
-        exchange_(arguments.exchange),
+        ports_(ports),
         call_(call),
-        first_(first),
-        step_(step) {}
-
-  DEVICE_FUNCTION void SendAll() {
-    if (first_ >= words()) return;
-    // The first loads are under way before the call's sequence number is needed.
-    const uint32_t send_to = exchange_.send_to;
-    uint64_t values[kRanks];
-    Read(send_to, first_, values);
-    if (call_.cancelled()) return;
-    flag_ = device::Pinned(call_.packet_flag());
-    area_ = device::Pinned(arguments_.call.layout.PacketsAt(call_.sequence()));
-#pragma unroll 1
-    for (uint32_t word = first_;;) {
-      Put(send_to, area_ + 16 * word, flag_, values);
-      word += step_;
-      if (word >= words()) break;
-      Read(send_to, word, values);
-    }
-  }
-
-  DEVICE_FUNCTION void ReceiveAll() const {
-    const int passes = exchange_.mode == Exchange::kFoldAndShare ? 2 : exchange_.receive_from != 0;
-#pragma unroll 1
-    for (int pass = 0; pass < passes; ++pass) {
-#pragma unroll 1
-      for (uint32_t word = first_; word < words(); word += step_) {
-        // The shared folds lie after the first pass's packets.
-        const uint32_t packet = area_ + 16 * word;
-        if (!Receive(word, pass == 0, flag_, packet, packet + 16 * words())) return;
-      }
-    }
-  }
-
- private:
-  static DEVICE_FUNCTION bool Has(uint32_t ranks, int rank) { return (ranks >> rank & 1) != 0; }
-
-  DEVICE_FUNCTION uint32_t words() const { return (exchange_.block_bytes + 7) / 8; }
-
-  // Of the word in the block at `block`.
-  DEVICE_FUNCTION uint32_t ValidBytes(uint32_t block, uint32_t word) const {
-    const uint32_t in_buffer = exchange_.limit - Lesser(exchange_.limit, block + word * 8);
-    return Lesser(exchange_.block_bytes - word * 8, in_buffer);
-  }
-
-  DEVICE_FUNCTION uint64_t ReadOne(uint32_t rank, uint32_t word) const {
-    const uint32_t block = rank * exchange_.input_stride;
-    const std::byte* from = arguments_.call.input + (block + word * 8);
-    if (word < exchange_.plain_words) return device::Load(As<uint64_t>(from));
-    return LoadWord(from, ValidBytes(block, word));
-  }
-
-  DEVICE_FUNCTION void WriteOne(uint32_t rank, uint32_t word, uint64_t value) const {
-    const uint32_t block = rank * exchange_.output_stride;
-    std::byte* to = arguments_.call.output + (block + word * 8);
-    if (word < exchange_.plain_words) return device::Store(As<uint64_t>(to), value);
-    StoreWord(to, value, ValidBytes(block, word));
-  }
+        exchange_(exchange),
+        input_(input),
+        output_(output) {}
 
   DEVICE_FUNCTION void Read(uint32_t ranks, uint32_t word, uint64_t (&values)[kRanks]) const {
     const uint32_t stride = exchange_.input_stride;
@@ -95,7 +41,7 @@ class PacketWorker {
     for (uint64_t& value : values) value = only;
     if (stride == 0 || ranks == 0) return;
     if (word < exchange_.plain_words) {
-      const std::byte* from = arguments_.call.input + size_t{word} * 8;
+      const std::byte* from = input_ + size_t{word} * 8;
 #pragma unroll
       for (int rank = 0; rank < kRanks; ++rank, from += stride) {
         if (Has(ranks, rank)) values[rank] = device::Load(As<uint64_t>(from));
@@ -108,11 +54,76 @@ class PacketWorker {
     }
   }
 
+  DEVICE_FUNCTION void Put(uint32_t ranks, uint32_t packet, uint32_t flag,
+                           const uint64_t (&values)[kRanks]) const {
+#pragma unroll
+    for (int rank = 0; rank < kRanks; ++rank) {
+      const device::Vector halves = {static_cast<uint32_t>(values[rank]), flag,
+                                     static_cast<uint32_t>(values[rank] >> 32), flag};
+      auto* to = As<device::Pair>(ports_[rank].out + packet);
+      if (Has(ranks, rank)) device::StorePair(to, __builtin_bit_cast(device::Pair, halves));
+    }
+  }
+
+  // Returns false if the kernel must end.
+  DEVICE_FUNCTION bool Receive(uint32_t word, bool first_pass, uint32_t flag, uint32_t packet,
+                               uint32_t shared_packet) const {
+    const uint32_t self = arguments_.self;
+    const uint32_t others = exchange_.receive_from & ~(1U << self);
+    const uint32_t wanted = first_pass ? exchange_.receive_from : others;
+    const uint64_t own = wanted != others ? ReadOne(self, word) : 0;
+    uint64_t values[kRanks] = {};
+    if (!Take(others, device::Pinned(first_pass ? packet : shared_packet), flag, values)) {
+      return false;
+    }
+#pragma unroll
+    for (int rank = 0; rank < kRanks; ++rank) values[rank] = Has(others, rank) ? values[rank] : own;
+    if (!first_pass || exchange_.mode == Exchange::kCopy) {
+      Write(wanted, word, values);
+      return true;
+    }
+
+    const Arithmetic& arithmetic = arguments_.arithmetic;
+    const uint64_t result = FoldAnyWords(arithmetic.FoldAt(true, true), values,
+                                         static_cast<int>(arguments_.neighbour_count),
+                                         [&](int /*source*/) { return arithmetic.weight; });
+    if (exchange_.mode == Exchange::kFoldAndShare) {
+#pragma unroll
+      for (uint64_t& value : values) value = result;
+      Put(others, device::Pinned(shared_packet), flag, values);
+    }
+    WriteOne(self, word, result);
+    return true;
+  }
+
+ private:
+  static DEVICE_FUNCTION bool Has(uint32_t ranks, int rank) { return (ranks >> rank & 1) != 0; }
+
+  // Of the word in the block at `block`.
+  DEVICE_FUNCTION uint32_t ValidBytes(uint32_t block, uint32_t word) const {
+    const uint32_t in_buffer = exchange_.limit - Lesser(exchange_.limit, block + word * 8);
+    return Lesser(exchange_.block_bytes - word * 8, in_buffer);
+  }
+
+  DEVICE_FUNCTION uint64_t ReadOne(uint32_t rank, uint32_t word) const {
+    const uint32_t block = rank * exchange_.input_stride;
+    const std::byte* from = input_ + (block + word * 8);
+    if (word < exchange_.plain_words) return device::Load(As<uint64_t>(from));
+    return LoadWord(from, ValidBytes(block, word));
+  }
+
+  DEVICE_FUNCTION void WriteOne(uint32_t rank, uint32_t word, uint64_t value) const {
+    const uint32_t block = rank * exchange_.output_stride;
+    std::byte* to = output_ + (block + word * 8);
+    if (word < exchange_.plain_words) return device::Store(As<uint64_t>(to), value);
+    StoreWord(to, value, ValidBytes(block, word));
+  }
+
   DEVICE_FUNCTION void Write(uint32_t ranks, uint32_t word,
                              const uint64_t (&values)[kRanks]) const {
     if (word < exchange_.plain_words) {
       const uint32_t stride = exchange_.output_stride;
-      std::byte* to = arguments_.call.output + size_t{word} * 8;
+      std::byte* to = output_ + size_t{word} * 8;
 #pragma unroll
       for (int rank = 0; rank < kRanks; ++rank, to += stride) {
         if (Has(ranks, rank)) device::Store(As<uint64_t>(to), values[rank]);
@@ -122,18 +133,6 @@ class PacketWorker {
 #pragma unroll
     for (int rank = 0; rank < kRanks; ++rank) {
       if (Has(ranks, rank)) WriteOne(rank, word, values[rank]);
-    }
-  }
-
-  // `packet` is an offset in the regions.
-  DEVICE_FUNCTION void Put(uint32_t ranks, uint32_t packet, uint32_t flag,
-                           const uint64_t (&values)[kRanks]) const {
-#pragma unroll
-    for (int rank = 0; rank < kRanks; ++rank) {
-      const device::Vector halves = {static_cast<uint32_t>(values[rank]), flag,
-                                     static_cast<uint32_t>(values[rank] >> 32), flag};
-      auto* to = As<device::Pair>(arguments_.ports[rank].out + packet);
-      if (Has(ranks, rank)) device::StorePair(to, __builtin_bit_cast(device::Pair, halves));
     }
   }
 
@@ -149,7 +148,7 @@ class PacketWorker {
     const bool came = call_.Await([&]() -> uint64_t {
 #pragma unroll
       for (int rank = 0; rank < kRanks; ++rank) {
-        const auto* from = As<device::Pair>(arguments_.ports[rank].in + packet);
+        const auto* from = As<device::Pair>(ports_[rank].in + packet);
         if (Has(ranks, rank)) {
           halves[rank] = __builtin_bit_cast(device::Vector, device::LoadPair(from));
         }
@@ -168,37 +167,64 @@ class PacketWorker {
     return came;
   }
 
-  DEVICE_FUNCTION bool Receive(uint32_t word, bool first_pass, uint32_t flag, uint32_t packet,
-                               uint32_t shared_packet) const {
-    const uint32_t self = arguments_.call.self;
-    const uint32_t others = exchange_.receive_from & ~(1U << self);
-    const uint32_t wanted = first_pass ? exchange_.receive_from : others;
-    const uint64_t own = wanted != others ? ReadOne(self, word) : 0;
-    uint64_t values[kRanks] = {};
-    if (!Take(others, device::Pinned(first_pass ? packet : shared_packet), flag, values)) {
-      return false;
-    }
-#pragma unroll
-    for (int rank = 0; rank < kRanks; ++rank) values[rank] = Has(others, rank) ? values[rank] : own;
-    if (!first_pass || exchange_.mode == Exchange::kCopy) {
-      Write(wanted, word, values);
-      return true;
-    }
+  const CallArguments& arguments_;
+  const Port* const ports_;
+  const DeviceCall& call_;
+  const Exchange& exchange_;
+  const std::byte* const& input_;
+  std::byte* const& output_;
+};
 
-    const Arithmetic& arithmetic = arguments_.call.arithmetic;
-    const uint64_t result = FoldAnyWords(arithmetic.FoldAt(true, true), values,
-                                         static_cast<int>(arguments_.call.neighbour_count),
-                                         [&](int /*source*/) { return arithmetic.weight; });
-    if (exchange_.mode == Exchange::kFoldAndShare) {
-#pragma unroll
-      for (uint64_t& value : values) value = result;
-      Put(others, device::Pinned(shared_packet), flag, values);
+// One thread's words of a call.
+template <int kRanks>
+class PacketWorker {
+ public:
+  // It has every `step`-th word from `first`.
+  DEVICE_FUNCTION PacketWorker(const PacketArguments& arguments, const DeviceCall& call,
+                               uint32_t first, uint32_t step)
+      : mover_(arguments.call, arguments.ports, call, arguments.exchange, arguments.call.input,
+               arguments.call.output),
+        layout_(arguments.call.layout),
+        exchange_(arguments.exchange),
+        call_(call),
+        first_(first),
+        step_(step) {}
+
+  DEVICE_FUNCTION void SendAll() {
+    if (first_ >= exchange_.words()) return;
+    // The first loads are under way before the call's sequence number is needed.
+    const uint32_t send_to = exchange_.send_to;
+    uint64_t values[kRanks];
+    mover_.Read(send_to, first_, values);
+    if (call_.cancelled()) return;
+    flag_ = device::Pinned(call_.packet_flag());
+    area_ = device::Pinned(layout_.PacketsAt(call_.sequence()));
+#pragma unroll 1
+    for (uint32_t word = first_;;) {
+      mover_.Put(send_to, area_ + 16 * word, flag_, values);
+      word += step_;
+      if (word >= exchange_.words()) break;
+      mover_.Read(send_to, word, values);
     }
-    WriteOne(self, word, result);
-    return true;
   }
 
-  const PacketArguments& arguments_;
+  DEVICE_FUNCTION void ReceiveAll() const {
+    const int passes = exchange_.mode == Exchange::kFoldAndShare ? 2 : exchange_.receive_from != 0;
+#pragma unroll 1
+    for (int pass = 0; pass < passes; ++pass) {
+#pragma unroll 1
+      for (uint32_t word = first_; word < exchange_.words(); word += step_) {
+        // The shared folds lie after the first pass's packets.
+        const uint32_t packet = area_ + 16 * word;
+        if (!mover_.Receive(word, pass == 0, flag_, packet, packet + 16 * exchange_.words()))
+          return;
+      }
+    }
+  }
+
+ private:
+  const PacketMover<kRanks> mover_;
+  const RegionLayout& layout_;
   const Exchange& exchange_;
   const DeviceCall& call_;
   const uint32_t first_;

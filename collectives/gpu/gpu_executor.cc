@@ -9,6 +9,7 @@
 #include "base/polling.h"
 #include "base/sizes.h"
 #include "base/status.h"
+#include "collectives/gpu/mail_choice.h"
 
 namespace rccl {
 namespace {
@@ -16,7 +17,7 @@ namespace {
 // What a wave copies at once: see MakeTransfer.
 constexpr uint64_t kTileBytesPerThread = 128;
 // More calls than share a kernel.
-constexpr size_t kLookAhead = 32;
+constexpr size_t kLookAhead = BatchArguments::kMaxCalls + 1;
 
 }  // namespace
 
@@ -188,6 +189,26 @@ absl::Status GpuExecutor::LaunchKernel(std::span<const Call>& calls, gpu::Stream
 }
 
 absl::Status GpuExecutor::Launch(const Bundle& bundle, gpu::Stream stream) {
+  MailArguments mail{state(), status(), wiring_->mail_layouts(), {}};
+  if (!ChooseMail(bundle, wiring_->mail_ports, mail)) return LaunchCouriers(bundle, stream);
+  const uint64_t largest = std::ranges::max(bundle.messages, {}, &Message::size_bytes).size_bytes;
+  return InOrder(stream, [&] {
+    return driver_.Launch(kernels_->mail, static_cast<int>(bundle.queues.size()),
+                          ThreadsFor(WavesFor(largest)), BytesOf(mail), stream);
+  });
+}
+
+uint64_t GpuExecutor::WavesFor(uint64_t copied_bytes) const {
+  const uint64_t tile_bytes = kTileBytesPerThread * device().properties().wave_size;
+  return std::max<uint64_t>(DivideUp(copied_bytes, tile_bytes), 1);
+}
+
+int GpuExecutor::ThreadsFor(uint64_t waves) const {
+  return static_cast<int>(
+      std::min<uint64_t>(waves * device().properties().wave_size, kernels_->block_threads));
+}
+
+absl::Status GpuExecutor::LaunchCouriers(const Bundle& bundle, gpu::Stream stream) {
   const std::span queues = std::as_bytes(std::span(bundle.queues));
   const std::span messages = std::as_bytes(std::span(bundle.messages));
   MessageArguments arguments{
@@ -199,7 +220,6 @@ absl::Status GpuExecutor::Launch(const Bundle& bundle, gpu::Stream stream) {
       .tally = tallies_,
       .words = {}};
   // A wave for each tile that may be ready at once.
-  const uint64_t wave = device().properties().wave_size;
   uint64_t waves = 0;
   bool borrows = false;
   for (const Queue& queue : bundle.queues) {
@@ -207,10 +227,9 @@ absl::Status GpuExecutor::Launch(const Bundle& bundle, gpu::Stream stream) {
     for (const Message& message : std::span(bundle.messages).subspan(queue.first, queue.count)) {
       if (!message.is_offer()) largest = std::max(largest, message.size_bytes);
     }
-    waves += std::max<uint64_t>(DivideUp(largest, kTileBytesPerThread * wave), 1);
+    waves += WavesFor(largest);
     borrows |= Courier::Borrows(arguments.layouts, queue.reach, largest);
   }
-  const auto threads = static_cast<int>(std::min<uint64_t>(waves * wave, kernels_->block_threads));
   const auto blocks = static_cast<int>(borrows ? arguments.layouts.slots.lanes : 1);
 
   return InOrder(stream, [&] {
@@ -221,7 +240,8 @@ absl::Status GpuExecutor::Launch(const Bundle& bundle, gpu::Stream stream) {
       RETURN_IF_ERROR(SendAhead(queues, 0, stream));
       RETURN_IF_ERROR(SendAhead(messages, queues.size(), stream));
     }
-    return driver_.Launch(kernels_->messages, blocks, threads, BytesOf(arguments), stream);
+    return driver_.Launch(kernels_->messages, blocks, ThreadsFor(waves), BytesOf(arguments),
+                          stream);
   });
 }
 

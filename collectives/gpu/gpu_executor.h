@@ -75,6 +75,9 @@ class GpuExecutor {
   // Nothing if the call takes a kernel.
   std::optional<CopyPlan> PlanCopies(const Call& call, gpu::Stream stream) const;
   absl::Status LaunchKernel(std::span<const Call>& calls, gpu::Stream stream);
+  absl::Status LaunchCouriers(const Bundle& bundle, gpu::Stream stream);
+  uint64_t WavesFor(uint64_t copied_bytes) const;
+  int ThreadsFor(uint64_t waves) const;
   absl::Status NoteLaunch(const Call& call, gpu::Stream stream) const;
   absl::Status SendAhead(std::span<const std::byte> bytes, size_t offset, gpu::Stream stream) const;
   absl::Status AddBias(const Call& call, gpu::Stream stream) const;

@@ -97,6 +97,34 @@ TEST(ChoosePacketsTest, IsTheSameOnAllRanksAndNeverOutgrowsThePacketArea) {
   }
 }
 
+TEST(ChooseBatchTest, TakesLikeCallsUpToTheFirstThatDependsOnAnother) {
+  const Placement placement(std::vector<std::string>(4, "host"));
+  const RegionLayout layout = Geometry::Choose(placement, Tree(placement), {true, 32}).layout;
+  std::vector<std::byte> memory(200 * 64);
+  std::vector<Call> like;
+  for (size_t i = 0; i < 100; ++i) {
+    like.push_back({.input = &memory[(199 - i) * 64], .output = &memory[i * 64], .count = 64});
+  }
+  BatchArguments batch;
+  const auto taken = [&](const std::function<void(Call&)>& change_tenth) -> uint32_t {
+    std::vector<Call> calls = like;
+    change_tenth(calls[9]);
+    return ChooseBatch(calls, 0, 4, layout, batch) == 0 ? 0 : batch.call_count;
+  };
+  EXPECT_EQ(taken([](Call& /*call*/) {}), BatchArguments::kMaxCalls);
+  const uint64_t digest = batch.digest;
+  EXPECT_EQ(taken([](Call& call) { call.input = call.output; }), BatchArguments::kMaxCalls);
+  EXPECT_EQ(batch.digest, digest);
+  EXPECT_EQ(taken([](Call& call) { --call.count; }), BatchArguments::kMaxCalls);
+  EXPECT_NE(batch.digest, digest);
+  EXPECT_EQ(taken([&](Call& call) { call.input = like[2].output + 63; }), 9);
+  EXPECT_EQ(taken([&](Call& call) { call.output = like[2].output; }), 9);
+  EXPECT_EQ(taken([&](Call& call) { call.output = &memory[199 * 64]; }), 9);
+  EXPECT_EQ(taken([](Call& call) { call.op = ReduceOp::kMax; }), 9);
+  EXPECT_EQ(taken([](Call& call) { call.bias = call.input; }), 9);
+  EXPECT_EQ(taken([](Call& call) { call.count = 1 << 30; }), 9);
+}
+
 // Two GPUs whose packet flags repeat after a few calls.
 class PacketFlagsTest : public testing::Test {
  protected:
@@ -109,7 +137,7 @@ class PacketFlagsTest : public testing::Test {
     std::unique_ptr<GpuExecutor> executor;
   };
 
-  PacketFlagsTest() {
+  explicit PacketFlagsTest(uint32_t period = kPeriod) {
     const auto kernels = {Must(LoadedKernels::Load(*driver_, 0)),
                           Must(LoadedKernels::Load(*driver_, 1))};
     wired_ = std::make_unique<WiredRanks>(
@@ -121,7 +149,7 @@ class PacketFlagsTest : public testing::Test {
     for (const std::shared_ptr<const LoadedKernels>& loaded : kernels) {
       const size_t rank = ranks_.size();
       gpu::GpuDevice& device = *loaded->device;
-      wired_->wirings[rank]->geometry.packet_period = kPeriod;
+      wired_->wirings[rank]->geometry.packet_period = period;
       ranks_.push_back({Must(device.Allocate(kLargeCount * 4, MemoryKind::kPrivate)),
                         Must(gpu::OwnedStream::Create(*driver_, device.context())),
                         Must(GpuExecutor::Create(loaded, *wired_->ledgers[rank],
@@ -135,20 +163,25 @@ class PacketFlagsTest : public testing::Test {
   }
 
   // Every call sums other numbers, so a packet of an earlier one spoils the result.
-  void Sum(size_t count, std::optional<int> late_rank = std::nullopt) {
+  // With several `calls` it is a group, each with a part of the buffer.
+  void Sum(size_t count, std::optional<int> late_rank = std::nullopt, size_t calls = 1) {
     const uint32_t number = ++sums_;
     const int first = late_rank == 0 ? 1 : 0;
     for (const int rank : {first, 1 - first}) {
       Rank& own = ranks_[rank];
       const std::vector<uint32_t> values(count, number << (16 * rank));
       Must(own.executor->device().Write(own.buffer->data(), std::as_bytes(std::span(values))));
-      const Call call{.type = DataType::kUint32,
-                      .input = own.buffer->data(),
-                      .output = own.buffer->data(),
-                      .count = count};
-      ASSERT_TRUE(ChoosePackets(call, rank, 2, layout_).has_value());
+      std::vector<Call> group;
+      for (size_t i = 0; i < calls; ++i) {
+        std::byte* part = own.buffer->data() + i * count / calls * sizeof(uint32_t);
+        group.push_back(
+            {.type = DataType::kUint32, .input = part, .output = part, .count = count / calls});
+      }
+      ASSERT_TRUE(ChoosePackets(group[0], rank, 2, layout_).has_value());
       if (rank == late_rank) absl::SleepFor(absl::Milliseconds(50));
-      Must(own.executor->Launch(call, own.stream.get()));
+      std::span<const Call> rest = group;
+      Must(own.executor->LaunchSome(rest, own.stream.get()));
+      ASSERT_TRUE(rest.empty());
     }
     ASSERT_TRUE(Finished());
     for (const Rank& own : ranks_) {
@@ -190,6 +223,29 @@ TEST_F(PacketFlagsTest, OldPacketsAreNotTakenAfterSmallCalls) {
 
 TEST_F(PacketFlagsTest, OldPacketsAreNotTakenAfterPlans) {
   ExpectNoOldPacketIsTaken([&] { RunThePlanKernel(); });
+}
+
+// The calls that clear old packets would otherwise come within batches.
+TEST_F(PacketFlagsTest, OldPacketsAreNotTakenAfterBatches) {
+  for (uint32_t round = 0; round < 2 * kPeriod; ++round) {
+    ASSERT_NO_FATAL_FAILURE(Sum(kLargeCount));
+    for (const size_t calls : {3, 4}) ASSERT_NO_FATAL_FAILURE(Sum(calls, std::nullopt, calls));
+    ASSERT_NO_FATAL_FAILURE(Sum(kLargeCount, round < kPeriod ? 0 : 1));
+  }
+}
+
+class GreetingTagsTest : public PacketFlagsTest {
+ protected:
+  GreetingTagsTest() : PacketFlagsTest(1 << 30) {}
+};
+
+// The two lone calls are 256 apart, so their greetings have one place and tag, but other sizes.
+TEST_F(GreetingTagsTest, OldGreetingsAreNotTakenAfterBatches) {
+  ASSERT_NO_FATAL_FAILURE(Sum(1));
+  for (const size_t calls : {64, 64, 64, 62})
+    ASSERT_NO_FATAL_FAILURE(Sum(calls, std::nullopt, calls));
+  ASSERT_NO_FATAL_FAILURE(Sum(3));
+  ASSERT_NO_FATAL_FAILURE(Sum(2, /*late_rank=*/1));
 }
 
 class LaunchOrderTest : public testing::Test {

@@ -6,6 +6,7 @@
 
 #include "collectives/call/arithmetic.h"
 #include "collectives/call/signature.h"
+#include "collectives/gpu/exchange.h"
 #include "collectives/messages/courier.h"
 #include "collectives/schedule/plan.h"
 #include "collectives/windows/direct.h"
@@ -102,29 +103,33 @@ struct CallArguments {
   uint32_t self;  // Among the neighbours.
 };
 
-// A small collective on one host, in which each rank sends and receives one block a peer.
-struct Exchange {
-  enum Mode : uint32_t {
-    kCopy,          // Each received block goes to its place in the output.
-    kFold,          // Their fold is the output.
-    kFoldAndShare,  // Their fold is this rank's block of everybody's output.
-  };
-
-  uint32_t block_bytes;
-  uint32_t limit;  // Nothing at or past this offset of a buffer is touched.
-  uint32_t input_stride;
-  uint32_t output_stride;
-  uint32_t plain_words;   // So many 8-byte words are whole and aligned in every block.
-  uint32_t send_to;       // A bit for each other rank.
-  uint32_t receive_from;  // A bit for each rank, this one too.
-  Mode mode;
-};
-
 struct PacketArguments {
   CallArguments call;
   Exchange exchange;
   uint32_t workers;  // The threads of each block that move data.
   Port ports[kMaxPacketRanks];
+};
+
+// Small collectives that differ only in their sizes and buffers, and do not depend on each other.
+// See device_batch.h.
+struct BatchArguments {
+  // Fewer than the greetings' tags can tell apart.
+  static constexpr uint32_t kMaxCalls = 64;
+
+  struct Item {
+    const std::byte* input;
+    std::byte* output;
+    uint32_t size_bytes;
+    uint32_t first_word;  // Among those of all the calls' exchanges.
+  };
+
+  CallArguments call;  // The first's.
+  uint64_t digest;     // Of the sizes. Not 0.
+  uint32_t call_count;
+  uint32_t word_count;  // Every block has some.
+  bool sliced;
+  Port ports[kMaxPacketRanks];
+  Item items[kMaxCalls];
 };
 
 // A plan travels in the launch's arguments, so a captured graph owns it and the host need not know
@@ -140,7 +145,7 @@ struct PlanArguments {
   uint32_t words[kInlineWords];
 };
 
-// An attempt to run in place the call of the next entry.
+// An attempt to run a call in place, which its plan follows.
 struct DirectArguments {
   CallArguments call;
   Scalar scalar;
@@ -149,6 +154,12 @@ struct DirectArguments {
   Direct direct;
 };
 static_assert(sizeof(DirectArguments) <= sizeof(PlanArguments));
+
+struct LoneDirectArguments {
+  DirectArguments attempt;
+  Port ports[kMaxDirectRanks];
+  PlanArguments plan;
+};
 
 // Several calls, one after the other. Each is an Entry, then the start of its arguments.
 struct GroupArguments {
@@ -179,6 +190,24 @@ struct MessageArguments {
   uint32_t word_count;
   bool tally;
   uint64_t words[kInlineWords];
+};
+
+// One block for each letter.
+struct MailArguments {
+  static constexpr uint32_t kMaxLetters = 16;
+
+  // A message that fits in a slot of the mail, and is its queue's only one.
+  struct Letter {
+    Queue queue;
+    Port port;
+    Message message;
+    std::byte* own_target;  // Of one to the rank itself.
+  };
+
+  KernelState* state;  // Null: do nothing.
+  StatusPage* status;
+  MailLayouts layouts;
+  Letter letters[kMaxLetters];
 };
 
 struct SignalArguments {

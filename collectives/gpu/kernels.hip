@@ -4,7 +4,10 @@
 #include "toolchain/device.h"
 // clang-format on
 
+#include "collectives/gpu/device_batch.h"
+#include "collectives/gpu/device_direct.h"
 #include "collectives/gpu/device_group.h"
+#include "collectives/gpu/device_mail.h"
 #include "collectives/gpu/device_messages.h"
 #include "collectives/gpu/device_packets.h"
 #include "collectives/gpu/device_plan.h"
@@ -16,10 +19,28 @@ DEVICE_KERNEL(ncclPackets2, rccl::PacketArguments) { rccl::RunPackets<2>(argumen
 DEVICE_KERNEL(ncclPackets4, rccl::PacketArguments) { rccl::RunPackets<4>(argument); }
 DEVICE_KERNEL(ncclPackets8, rccl::PacketArguments) { rccl::RunPackets<8>(argument); }
 
+DEVICE_KERNEL(ncclBatch, rccl::BatchArguments) {
+  DEVICE_SHARED rccl::BatchState shared;
+  if (argument.call.state == nullptr) return;
+  rccl::BatchRunner<rccl::kMaxPacketRanks>(argument, shared).Run();
+}
+
 DEVICE_KERNEL(ncclPlan, rccl::PlanArguments) {
   DEVICE_SHARED rccl::LaneState shared;
   if (argument.call.state == nullptr) return;
   rccl::LaneRunner(argument, rccl::DeviceCall(argument.call), shared).Run();
+}
+
+DEVICE_KERNEL(ncclDirect, rccl::LoneDirectArguments) {
+  DEVICE_SHARED rccl::DirectState direct;
+  DEVICE_SHARED rccl::LaneState lane;
+  if (argument.attempt.call.state == nullptr) return;
+  const rccl::DeviceCall call(argument.attempt.call);
+  if (rccl::DirectRunner(argument.attempt, argument.ports, call, direct).Run()) [[likely]] {
+    return;
+  }
+  if (device::BlockIndex() >= argument.plan.outline.busy_lanes()) return call.Count();
+  rccl::LaneRunner(argument.plan, call.Greeted(), lane).Run();
 }
 
 DEVICE_KERNEL(ncclGroup, rccl::GroupArguments) {
@@ -30,6 +51,11 @@ DEVICE_KERNEL(ncclGroup, rccl::GroupArguments) {
 DEVICE_KERNEL(ncclSendRecv, rccl::MessageArguments) {
   DEVICE_SHARED rccl::PostState shared;
   if (argument.state != nullptr) rccl::PostRunner(argument, shared).Run();
+}
+
+DEVICE_KERNEL(ncclMail, rccl::MailArguments) {
+  DEVICE_SHARED rccl::MailState shared;
+  if (argument.state != nullptr) rccl::MailRunner(argument, shared).Run();
 }
 
 DEVICE_KERNEL(ncclSignals, rccl::SignalArguments) {

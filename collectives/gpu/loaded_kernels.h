@@ -28,9 +28,12 @@ struct LoadedKernels {
   gpu::OwnedModule module;
   int block_threads = 0;  // The most that a launch may have. A power of two.
   gpu::Kernel packets[3] = {};
+  gpu::Kernel batch = nullptr;
   gpu::Kernel plan = nullptr;
+  gpu::Kernel direct = nullptr;
   gpu::Kernel group = nullptr;
   gpu::Kernel messages = nullptr;
+  gpu::Kernel mail = nullptr;
   gpu::Kernel signals = nullptr;
   gpu::Kernel root_copies = nullptr;
   gpu::Kernel bias = nullptr;

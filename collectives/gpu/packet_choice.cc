@@ -1,6 +1,7 @@
 #include "collectives/gpu/packet_choice.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/sizes.h"
 
@@ -21,59 +22,142 @@ constexpr Allowance kPackets = {1024 * kKiB, 64 * kKiB};
 constexpr Allowance kOneShot = {384 * kKiB, 24 * kKiB};
 // A further block pays for each this much data that a rank sends.
 constexpr uint64_t kBlockBytes = 2 * kKiB;
+// Fewer like calls, with others after them, do not pay for a launch of their own.
+constexpr size_t kLeastBatch = 4;
+
+// SplitMix64's finalizer. Unlike Abseil's hashes, it is the same in every process.
+uint64_t Mix(uint64_t value) {
+  value = (value ^ value >> 30) * 0xbf58476d1ce4e5b9;
+  value = (value ^ value >> 27) * 0x94d049bb133111eb;
+  return value ^ value >> 31;
+}
+
+// Whether an all-reduce of `size_bytes` had better take two steps, with slices of `slice_bytes`.
+bool Slices(uint64_t size_bytes, uint64_t slice_bytes, uint64_t peers, const RegionLayout& layout) {
+  return size_bytes * peers > 2 * slice_bytes * peers + kOneShot.For(layout.lanes);
+}
+
+bool Fits(uint64_t words, bool sliced, const RegionLayout& layout) {
+  return words * 16 * (sliced ? 2 : 1) <= layout.packet_bytes;
+}
+
+uint32_t BlocksFor(uint64_t sent_bytes, const Call& call, const RegionLayout& layout) {
+  return std::min<uint64_t>({DivideUp(sent_bytes, kBlockBytes), layout.lanes,
+                             call.max_blocks == 0 ? layout.lanes : call.max_blocks});
+}
+
+struct Range {
+  uintptr_t begin = UINTPTR_MAX;
+  uintptr_t end = 0;
+
+  bool Overlaps(Range other) const { return begin < other.end && other.begin < end; }
+  void Cover(Range other) { *this = {std::min(begin, other.begin), std::max(end, other.end)}; }
+};
+
+// What calls read and write.
+struct Footprint {
+  Range input;
+  Range output;
+
+  static Footprint Of(const Call& call, uint64_t ranks) {
+    const auto range = [&](const std::byte* data, bool has_blocks) {
+      const auto begin = reinterpret_cast<uintptr_t>(data);
+      return Range{begin, begin + call.size_bytes() * (has_blocks ? ranks : 1)};
+    };
+    return {range(call.input, InputHasBlocks(call.collective)),
+            range(call.output, OutputHasBlocks(call.collective))};
+  }
+
+  bool Conflicts(const Footprint& other) const {
+    return output.Overlaps(other.output) || output.Overlaps(other.input) ||
+           input.Overlaps(other.output);
+  }
+};
+
+// How many of the first calls are of one kind, take one step each when alone, and are independent.
+size_t LikeCalls(std::span<const Call> calls, int rank, int ranks, const RegionLayout& layout) {
+  const uint64_t kind = Signature::Of(calls[0]).kind;
+  std::array<Footprint, BatchArguments::kMaxCalls> footprints;
+  Footprint hull;
+  size_t count = 0;
+  for (; count < std::min(calls.size(), footprints.size()); ++count) {
+    const Call& call = calls[count];
+    if (Signature::Of(call).kind != kind || call.bias != nullptr ||
+        (count > 0 && call.launch_event != nullptr)) {
+      break;
+    }
+    const std::optional<PacketLaunch> alone = ChoosePackets(call, rank, ranks, layout);
+    if (!alone || alone->exchange.mode == Exchange::kFoldAndShare) break;
+    const Footprint own = footprints[count] = Footprint::Of(call, ranks);
+    const auto conflicts = [&](const Footprint& other) { return own.Conflicts(other); };
+    if (conflicts(hull) && std::ranges::any_of(std::span(footprints).first(count), conflicts))
+      break;
+    hull.input.Cover(own.input);
+    hull.output.Cover(own.output);
+  }
+  return count;
+}
 
 }  // namespace
 
 std::optional<PacketLaunch> ChoosePackets(const Call& call, int rank, int ranks,
                                           const RegionLayout& layout) {
   const Collective collective = call.collective;
-  if (layout.packet_bytes == 0 || ranks == 1 || collective == Collective::kAllToAllV ||
-      call.op == ReduceOp::kPreMulSum || call.method.algorithm != Algorithm::kStandard) {
-    return std::nullopt;
-  }
-  const uint64_t size_bytes = call.size_bytes();
   const uint64_t peers = ranks - 1;
-  const uint64_t slice_bytes = DivideUp(size_bytes, uint64_t{16} * ranks) * 16;
-  const bool sliced = collective == Collective::kAllReduce &&
-                      size_bytes * peers > 2 * slice_bytes * peers + kOneShot.For(layout.lanes);
-  const uint64_t block_bytes = sliced ? slice_bytes : size_bytes;
-  const uint64_t words = DivideUp(block_bytes, 8);
-  if (words * 16 * (sliced ? 2 : 1) > layout.packet_bytes ||
-      block_bytes * peers > kPackets.For(layout.lanes)) {
+  if (call.size_bytes() >= uint64_t{layout.packet_bytes} * ranks || ranks == 1 ||
+      collective == Collective::kAllToAllV || call.op == ReduceOp::kPreMulSum ||
+      call.method.algorithm != Algorithm::kStandard) {
     return std::nullopt;
   }
+  const auto size_bytes = static_cast<uint32_t>(call.size_bytes());
+  const bool sliced = collective == Collective::kAllReduce &&
+                      Slices(size_bytes, Exchange::SliceBytes(size_bytes, ranks), peers, layout);
+  const Exchange exchange = Exchange::Of(
+      {collective, static_cast<uint32_t>(call.root), static_cast<uint32_t>(rank),
+       static_cast<uint32_t>(ranks)},
+      size_bytes, sliced,
+      reinterpret_cast<uintptr_t>(call.input) | reinterpret_cast<uintptr_t>(call.output));
+  const uint64_t sent_bytes = exchange.block_bytes * peers;
+  if (!Fits(exchange.words(), sliced, layout) || sent_bytes > kPackets.For(layout.lanes)) {
+    return std::nullopt;
+  }
+  const uint32_t blocks = BlocksFor(sent_bytes, call, layout);
+  return PacketLaunch{exchange, blocks, static_cast<uint32_t>(DivideUp(exchange.words(), blocks))};
+}
 
-  const uint32_t everybody = (1U << ranks) - 1;
-  const uint32_t root = 1U << call.root;
-  const bool is_root = rank == call.root;
-  const uint32_t send_to = ToRoot(collective)                 ? root
-                           : FromRoot(collective) && !is_root ? 0
-                                                              : everybody;
-  const uint32_t receive_from = FromRoot(collective)             ? root
-                                : ToRoot(collective) && !is_root ? 0
-                                                                 : everybody;
-  const auto block = static_cast<uint32_t>(block_bytes);
-  const uint32_t most_blocks =
-      call.max_blocks == 0 ? layout.lanes : std::min<uint32_t>(call.max_blocks, layout.lanes);
-  const auto blocks = static_cast<uint32_t>(
-      std::min<uint64_t>(DivideUp(block_bytes * peers, kBlockBytes), most_blocks));
-  const bool strided = InputHasBlocks(collective) || OutputHasBlocks(collective);
-  const uintptr_t skew = reinterpret_cast<uintptr_t>(call.input) |
-                         reinterpret_cast<uintptr_t>(call.output) | (strided ? block : 0);
-  const uint64_t shortest = sliced ? size_bytes - std::min(size_bytes, block_bytes * peers) : block;
-  return PacketLaunch{
-      .exchange = {.block_bytes = block,
-                   .limit = sliced ? static_cast<uint32_t>(size_bytes) : UINT32_MAX,
-                   .input_stride = sliced || InputHasBlocks(collective) ? block : 0,
-                   .output_stride = sliced || OutputHasBlocks(collective) ? block : 0,
-                   .plain_words = skew % 8 == 0 ? static_cast<uint32_t>(shortest / 8) : 0,
-                   .send_to = send_to & ~(1U << rank),
-                   .receive_from = receive_from,
-                   .mode = sliced                ? Exchange::kFoldAndShare
-                           : Reduces(collective) ? Exchange::kFold
-                                                 : Exchange::kCopy},
-      .blocks = blocks,
-      .workers = static_cast<uint32_t>(DivideUp(words, blocks))};
+uint32_t ChooseBatch(std::span<const Call> calls, int rank, int ranks, const RegionLayout& layout,
+                     BatchArguments& batch) {
+  if (calls.size() < 2 || HasRoot(calls[0].collective)) return 0;
+  const bool may_slice = calls[0].collective == Collective::kAllReduce;
+  const auto words_of = [&](const Call& call, bool sliced) -> uint32_t {
+    return DivideUp(sliced ? Exchange::SliceBytes(call.size_bytes(), ranks) : call.size_bytes(), 8);
+  };
+  size_t count = 0;
+  uint64_t whole = 0;
+  uint64_t slices = 0;
+  for (const Call& call : calls.first(LikeCalls(calls, rank, ranks, layout))) {
+    whole += words_of(call, false);
+    slices += words_of(call, true);
+    const bool sliced = may_slice && (Slices(8 * whole, 8 * slices, ranks - 1, layout) ||
+                                      !Fits(whole, false, layout));
+    if (!Fits(sliced ? slices : whole, sliced, layout)) break;
+    batch.sliced = sliced;
+    ++count;
+  }
+  if (count < std::min(calls.size(), kLeastBatch)) return 0;
+
+  batch.call_count = count;
+  batch.word_count = 0;
+  batch.digest = 0;
+  for (size_t i = 0; i < count; ++i) {
+    const Call& call = calls[i];
+    batch.items[i] = {call.input, call.output, static_cast<uint32_t>(call.size_bytes()),
+                      batch.word_count};
+    batch.word_count += words_of(call, batch.sliced);
+    batch.digest = Mix(batch.digest + call.size_bytes());
+  }
+  batch.digest |= 1;
+  return BlocksFor(uint64_t{8} * batch.word_count * (ranks - 1), calls[0], layout);
 }
 
 }  // namespace rccl

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 
 #include "collectives/call/call.h"
 #include "collectives/gpu/kernel_arguments.h"
@@ -20,5 +21,10 @@ struct PacketLaunch {
 // `layout` has no packets unless all `ranks` are on one host.
 std::optional<PacketLaunch> ChoosePackets(const Call& call, int rank, int ranks,
                                           const RegionLayout& layout);
+
+// Puts as many of the first `calls` into `batch` as it can hold, all but for its `call` and
+// `ports`. Returns how many blocks they could use, or 0 if they make no batch.
+uint32_t ChooseBatch(std::span<const Call> calls, int rank, int ranks, const RegionLayout& layout,
+                     BatchArguments& batch);
 
 }  // namespace rccl
