@@ -58,8 +58,8 @@ def _amd_bundle(ctx):
     # Constants that are hoisted out of every loop take more registers than a thread has.
     flags += ["-mllvm", "-disable-machine-licm"]
 
-    # Past 300 uses of a kernel's argument, each thread would get a copy of it in scratch memory.
-    flags += ["-mllvm", "-instcombine-max-copied-from-constant-users=4000"]
+    # A function that is not inlined needs its kernel's argument copied to scratch memory.
+    flags += ["-mllvm", "-amdgpu-inline-max-bb=0"]
     _compile(ctx, bundle, flags + archs)
     return bundle
 

@@ -7,7 +7,14 @@
 
 namespace device {
 
-DEVICE_FUNCTION uint32_t ThreadIndex() { return __nvvm_read_ptx_sreg_tid_x(); }
+// Opaque, or all that follows from it would be worked out ahead of the outermost loop, and spill.
+DEVICE_FUNCTION uint32_t ThreadIndex() {
+  uint32_t index;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  __builtin_assume(index < kMaxBlockThreads);
+  return index;
+}
+
 DEVICE_FUNCTION uint32_t BlockIndex() { return __nvvm_read_ptx_sreg_ctaid_x(); }
 DEVICE_FUNCTION uint32_t BlockSize() { return __nvvm_read_ptx_sreg_ntid_x(); }
 DEVICE_FUNCTION uint32_t BlockCount() { return __nvvm_read_ptx_sreg_nctaid_x(); }

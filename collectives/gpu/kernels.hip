@@ -36,9 +36,7 @@ DEVICE_KERNEL(ncclDirect, rccl::LoneDirectArguments) {
   DEVICE_SHARED rccl::LaneState lane;
   if (argument.attempt.call.state == nullptr) return;
   const rccl::DeviceCall call(argument.attempt.call);
-  if (rccl::DirectRunner(argument.attempt, argument.ports, call, direct).Run()) [[likely]] {
-    return;
-  }
+  if (rccl::DirectRunner(argument.attempt, argument.ports, call, direct).Run()) return;
   if (device::BlockIndex() >= argument.plan.outline.busy_lanes()) return call.Count();
   rccl::LaneRunner(argument.plan, call.Greeted(), lane).Run();
 }

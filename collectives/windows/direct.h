@@ -56,7 +56,9 @@ struct Direct {
     // Each rank starts on another peer.
     const uint32_t next = self + 1 + index;
     const uint32_t peer = next < ranks ? next : next - ranks;
-    const uint64_t total = pairwise ? pairs[peer].send_bytes : size_bytes;
+    // Both are read: a choice between their addresses would slow all of a kernel's arguments.
+    const uint64_t sizes[] = {size_bytes, pairs[peer].send_bytes};
+    const uint64_t total = pairwise ? sizes[1] : sizes[0];
     const uint64_t share = ShareOf(total);
     const uint64_t begin = lane * share + done_bytes;
     const uint64_t end = (lane + 1) * share < total ? (lane + 1) * share : total;
@@ -80,8 +82,8 @@ struct Direct {
 
   // What the call's signature is for one pair and direction.
   constexpr Signature SignatureWith(uint32_t rank, Direction direction, Signature call) const {
-    if (call.collective() != Collective::kAllToAllV) return call;
-    return {direction == kSend ? pairs[rank].send_bytes : pairs[rank].receive_bytes, call.kind};
+    const uint64_t own = direction == kSend ? pairs[rank].send_bytes : pairs[rank].receive_bytes;
+    return {call.collective() == Collective::kAllToAllV ? own : call.size_bytes, call.kind};
   }
 
   // Only the receiver of a pair sees that its signatures differ, but the sender writes. So an
