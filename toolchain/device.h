@@ -4,9 +4,11 @@
 //
 // Every variant defines, in namespace device:
 //   ThreadIndex, BlockIndex, BlockSize, BlockCount, WaveSize
+//   kKernelsEndWithRelease     whether peers see what earlier kernels wrote, with no fence
 //   Barrier()                  all threads of the block meet, and see each other's accesses
 //   Pause()                    belongs in every spin loop
 //   LoadRelaxed, StoreRelaxed  one whole uint64_t, at system scope
+//   LoadSettled                a word of the host's, as it was at the launch or at any time since
 //   LoadAcquire, StoreRelease  the same, ordering the block's accesses across a Barrier
 //   StoreAfterLoads            a store that follows the loads whose values the block stored before
 //                              a Barrier; it needs no fence, since those loads have returned

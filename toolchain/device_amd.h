@@ -8,6 +8,8 @@
 
 namespace device {
 
+inline constexpr bool kKernelsEndWithRelease = false;
+
 // Opaque, or all that follows from it would be worked out ahead of the outermost loop, and spill.
 DEVICE_FUNCTION uint32_t ThreadIndex() {
   uint32_t index = __builtin_amdgcn_workitem_id_x();
@@ -54,6 +56,8 @@ DEVICE_FUNCTION auto* Global(T* address) {
 DEVICE_FUNCTION uint64_t LoadRelaxed(const uint64_t* from) {
   return __atomic_load_n(Global(from), __ATOMIC_RELAXED);
 }
+
+DEVICE_FUNCTION uint64_t LoadSettled(const uint64_t* from) { return LoadRelaxed(from); }
 
 DEVICE_FUNCTION void StoreRelaxed(uint64_t* to, uint64_t value) {
   __atomic_store_n(Global(to), value, __ATOMIC_RELAXED);

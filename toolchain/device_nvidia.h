@@ -2,10 +2,25 @@
 #pragma once
 
 #define DEVICE_KERNEL(name, Type)                                                              \
+  static DEVICE_FUNCTION void name##Body(const Type& argument);                                \
   extern "C" __global__ void __attribute__((launch_bounds(device::kMaxBlockThreads, 1))) name( \
-      const __attribute__((grid_constant)) Type argument)
+      const __attribute__((grid_constant)) Type argument) {                                    \
+    device::AwaitEarlierKernels();                                                             \
+    name##Body(argument);                                                                      \
+  }                                                                                            \
+  static DEVICE_FUNCTION void name##Body(const Type& argument)
 
 namespace device {
+
+// Peers reach a GPU's memory through its own L2 cache, where a kernel leaves what it wrote.
+inline constexpr bool kKernelsEndWithRelease = true;
+
+// From sm_90 on, cuda_driver.cc lets a kernel start before the stream's last one has ended.
+DEVICE_FUNCTION void AwaitEarlierKernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
 
 // Opaque, or all that follows from it would be worked out ahead of the outermost loop, and spill.
 DEVICE_FUNCTION uint32_t ThreadIndex() {
@@ -32,6 +47,12 @@ DEVICE_FUNCTION uint32_t Pinned(uint32_t value) {
 DEVICE_FUNCTION uint64_t LoadRelaxed(const uint64_t* from) {
   uint64_t value;
   asm volatile("ld.relaxed.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
+  return value;
+}
+
+DEVICE_FUNCTION uint64_t LoadSettled(const uint64_t* from) {
+  uint64_t value;
+  asm volatile("ld.global.nc.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
   return value;
 }
 

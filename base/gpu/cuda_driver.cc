@@ -1,5 +1,6 @@
 #include "base/gpu/cuda_driver.h"
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -148,10 +149,41 @@ class CudaDriver final : public SharedDriver {
   // Under lazy loading, too, the second call loads the kernel.
   absl::StatusOr<Kernel> FindKernel(Module module, const char* name) override {
     ASSIGN_OR_RETURN(cuda::AnyKernel kernel, Get(cuda_.find_kernel, module, name));
-    return Get(cuda_.kernel_here, kernel);
+    ASSIGN_OR_RETURN(const Kernel found, Get(cuda_.kernel_here, kernel));
+    ASSIGN_OR_RETURN(const int target,
+                     Get(cuda_.kernel_attribute, CU_FUNC_ATTRIBUTE_PTX_VERSION, found));
+    return std::bit_cast<Kernel>(std::bit_cast<uintptr_t>(found) |
+                                 (target >= 90 ? kMayStartEarly : 0));
+  }
+
+  absl::Status Launch(Kernel kernel, int blocks, int threads, std::span<const std::byte> argument,
+                      Stream stream) override {
+    const auto bits = std::bit_cast<uintptr_t>(kernel);
+    if ((bits & kMayStartEarly) == 0)
+      return SharedDriver::Launch(kernel, blocks, threads, argument, stream);
+    CUlaunchAttribute early = {};
+    early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    early.value.programmaticStreamSerializationAllowed = 1;
+    const CUlaunchConfig config = {.gridDimX = static_cast<unsigned>(blocks),
+                                   .gridDimY = 1,
+                                   .gridDimZ = 1,
+                                   .blockDimX = static_cast<unsigned>(threads),
+                                   .blockDimY = 1,
+                                   .blockDimZ = 1,
+                                   .sharedMemBytes = 0,
+                                   .hStream = reinterpret_cast<CUstream>(stream),
+                                   .attrs = &early,
+                                   .numAttrs = 1};
+    void* arguments[] = {const_cast<std::byte*>(argument.data())};
+    return Enqueue(cuda_.launch_with, &config, std::bit_cast<Kernel>(bits & ~kMayStartEarly),
+                   arguments, nullptr);
   }
 
  private:
+  // A bit of a Kernel: it waits for the stream's earlier ones by itself
+  // (toolchain/device_nvidia.h).
+  static constexpr uintptr_t kMayStartEarly = 1;
+
   // A stream takes a hardware queue when it first gets work. In driver 580, threads that do so at
   // the same moment may take the same one, and a kernel is then held behind one that waits for it.
   Baton* BatonForStreams() override {

@@ -23,6 +23,8 @@ using AnyKernel = struct OpaqueAnyKernel*;
     unsigned)                                                                                    \
   X(find_kernel, cuLibraryGetKernel, cuda::AnyKernel*, Module, const char*)                      \
   X(kernel_here, cuKernelGetFunction, Kernel*, cuda::AnyKernel)                                  \
+  X(kernel_attribute, cuFuncGetAttribute, int*, int, Kernel)                                     \
+  X(launch_with, cuLaunchKernelEx, const void*, Kernel, void**, void**)                          \
   X(copy, cuMemcpyAsync, void*, const void*, size_t, Stream)
 
 struct Entries {

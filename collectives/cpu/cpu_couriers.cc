@@ -12,6 +12,7 @@ namespace rccl {
 namespace {
 
 struct HostWords {
+  static uint64_t Settled(uint64_t* word) { return rccl::Acquire(word); }
   static uint64_t Acquire(uint64_t* flag) { return rccl::Acquire(flag); }
   static void Release(uint64_t* flag, uint64_t value) { rccl::Release(flag, value); }
   static void Return(uint64_t* flag, uint64_t value) { rccl::Release(flag, value); }

@@ -42,7 +42,7 @@ CallEncoder::CallEncoder(const LoadedKernels& kernels, const Wiring& wiring, Ker
   // A kernel computes addresses from every port, even those that it does not use.
   const Port any = wiring.ports[wiring.self() == 0 ? ranks - 1 : 0];
   for (int rank = 0; rank < kMaxPacketRanks; ++rank) {
-    group_.ports[rank] = packets_.ports[rank] = batch_.ports[rank] = lone_.ports[rank] =
+    group_.ports[rank] = packets_.ports[rank] = batch_.ports[rank] =
         rank < ranks && rank != wiring.self() ? wiring.ports[rank] : any;
   }
 }
@@ -61,9 +61,11 @@ absl::StatusOr<KernelLaunch> CallEncoder::Encode(std::span<const Call>& calls,
     ASSIGN_OR_RETURN(const KernelLaunch one, EncodeOne(calls[taken]));
     if (calls.size() == 1 && one.long_arguments.empty()) {
       calls = {};
+      lone_.staging_blocks = one.blocks;
+      lone_.has_plan = one.kernel == kernels_.plan;
       return KernelLaunch{kernels_.direct,
                           std::max<int>(one.blocks, direct_.direct.lanes),
-                          one.threads,
+                          kernels_.block_threads,
                           BytesOf(lone_),
                           {}};
     }
@@ -88,7 +90,7 @@ std::optional<KernelLaunch> CallEncoder::EncodeBatch(std::span<const Call>& call
   const uint64_t wanted = std::max(DivideUp(batch_.word_count, blocks), batch_.call_count + wave);
   const int threads = std::min(kernels_.block_threads, static_cast<int>(RoundUp(wanted, wave)));
   return KernelLaunch{
-      kernels_.batch,
+      kernels_.batches[LoadedKernels::WidthFor(wiring_.placement.rank_count())],
       static_cast<int>(std::min<uint64_t>(blocks, DivideUp(batch_.word_count, threads))),
       threads,
       BytesOf(batch_),
@@ -97,10 +99,9 @@ std::optional<KernelLaunch> CallEncoder::EncodeBatch(std::span<const Call>& call
 
 bool CallEncoder::EncodeDirect(const Call& call, bool may_be_replayed) {
   if (!wiring_.OffersDirect(call, direct_.direct)) return false;
-  // Running in place has the fences of a plan, which packets are chosen to beat.
-  if (ChoosePackets(call, wiring_.rank, wiring_.placement.rank_count(), wiring_.geometry.layout)) {
-    return false;
-  }
+  const std::optional<PacketLaunch> packets =
+      ChoosePackets(call, wiring_.rank, wiring_.placement.rank_count(), wiring_.geometry.layout);
+  if (packets && packets->beats_in_place) return false;
   direct_.call = ArgumentsOf(call);
   direct_.scalar = call.scalar;
   // Peers keep a buffer until the work issued so far is done, so only a replay can outlive that.
@@ -154,7 +155,7 @@ absl::StatusOr<KernelLaunch> CallEncoder::EncodeOne(const Call& call) {
     packets_.call = ArgumentsOf(call);
     packets_.exchange = packets->exchange;
     packets_.workers = workers;
-    return KernelLaunch{kernels_.PacketsFor(ranks),
+    return KernelLaunch{kernels_.packets[LoadedKernels::WidthFor(ranks)],
                         static_cast<int>(packets->blocks),
                         std::min(most, workers + wave),
                         BytesOf(packets_),

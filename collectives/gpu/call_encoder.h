@@ -50,9 +50,9 @@ class CallEncoder {
   StatusPage* const status_;
   Scheduler scheduler_;
 
-  PacketArguments packets_ = {};
   BatchArguments batch_ = {};
   LoneDirectArguments lone_ = {};
+  PacketArguments& packets_ = lone_.packets;
   PlanArguments& plan_ = lone_.plan;
   DirectArguments& direct_ = lone_.attempt;
   uint32_t long_plan_[kMaxPlanWords] = {};

@@ -37,8 +37,9 @@ class DirectRunner {
         call_(call),
         shared_(shared) {}
 
-  // Returns false, having only greeted, if some rank makes no offer.
-  DEVICE_FUNCTION bool Run() const {
+  // Returns false, having only greeted, if some rank makes no offer. `released`: peers can already
+  // see what earlier work left in the buffers.
+  DEVICE_FUNCTION bool Run(bool released) const {
     const uint32_t rank = device::ThreadIndex();
     const bool has_peer = rank < direct_.ranks && rank != direct_.self;
     if (rank == 0) shared_.declined = shared_.failed = false;
@@ -50,7 +51,7 @@ class DirectRunner {
       call_.Skip();
       return true;
     }
-    if (lane() == 0 && has_peer) call_.Retract(ports_[rank]);
+    if (!released && lane() == 0 && has_peer) call_.Retract(ports_[rank]);
     device::Barrier();
     if (rank < direct_.ranks) Meet(rank);
     device::Barrier();
@@ -81,7 +82,7 @@ class DirectRunner {
 
   DEVICE_FUNCTION bool Holds(uint64_t guard) const {
     const uint64_t* table = arguments_.guard_table;
-    return table == nullptr || Guard::Holds(guard, device::LoadRelaxed(table + Guard::Slot(guard)));
+    return table == nullptr || Guard::Holds(guard, device::LoadSettled(table + Guard::Slot(guard)));
   }
 
   DEVICE_FUNCTION Signature SignatureOf(uint32_t rank, Direction direction) const {
@@ -138,19 +139,13 @@ class DirectRunner {
   DEVICE_FUNCTION void Prepare(uint32_t index, uint64_t done) const {
     std::byte** addresses = shared_.addresses + Direct::FirstAddress(index);
     const Direct::Job job = direct_.JobAt(index, lane(), done, shared_.heard, addresses);
-    uint32_t skew = 0;
-#pragma unroll 1
-    for (int i = 0; job.size_bytes != 0 && i < job.source_count + job.target_count; ++i) {
-      skew |= LowBits(addresses[i]);
-    }
     const Move move{.first_operand = static_cast<uint16_t>(Direct::FirstAddress(index)),
                     .source_count = job.source_count,
                     .target_count = job.target_count,
                     .flags = static_cast<uint8_t>(direct_.folds ? Move::kFolds : 0)};
     Transfer transfer = MakeTransfer(
         move, arguments_.call.arithmetic,
-        job.size_bytes < kStepBytes ? static_cast<uint32_t>(job.size_bytes) : kStepBytes,
-        skew % 16);
+        job.size_bytes < kStepBytes ? static_cast<uint32_t>(job.size_bytes) : kStepBytes, job.skew);
     // Smaller tiles, as far as that gives more waves work.
 #pragma unroll 1
     while (2 * transfer.tiles * direct_.job_count() * device::WaveSize() <= device::BlockSize() &&
@@ -164,7 +159,12 @@ class DirectRunner {
 
   // Release and acquire: they cover the blocks' accesses before the last barrier.
   DEVICE_FUNCTION void Part(uint32_t rank) const {
-    device::StoreRelease(RegionLayout::Finished(ports_[rank].out, lane()), call_.sequence());
+    uint64_t* finished = RegionLayout::Finished(ports_[rank].out, lane());
+    if (shared_.heard[rank].output != nullptr) {
+      device::StoreRelease(finished, call_.sequence());
+    } else {
+      device::StoreAfterLoads(finished, call_.sequence());
+    }
     if (!call_.Await([&]() -> uint64_t { return HasFinished(rank) ? 0 : uint64_t{1} << rank; })) {
       shared_.failed = true;
     }

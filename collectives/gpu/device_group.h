@@ -67,7 +67,7 @@ DEVICE_FUNCTION void RunGroup(const GroupArguments& group, GroupState& shared) {
     const DeviceCall call(common, 0, greeted);
     greeted = false;
     if (entry.kind == GroupArguments::Entry::kDirect) {
-      greeted = !DirectRunner(direct, group.ports, call, shared.direct).Run();
+      greeted = !DirectRunner(direct, group.ports, call, shared.direct).Run(/*released=*/false);
       if (greeted) continue;
       at += 1 + entry_at(at).word_count;
     } else if (device::BlockIndex() >= entry.blocks) {

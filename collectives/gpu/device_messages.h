@@ -16,6 +16,9 @@ namespace rccl {
 
 // A courier's Memory.
 struct CourierWords {
+  static DEVICE_FUNCTION uint64_t Settled(const uint64_t* word) {
+    return device::LoadSettled(word);
+  }
   static DEVICE_FUNCTION uint64_t Acquire(const uint64_t* flag) {
     return device::LoadAcquire(flag);
   }

@@ -69,8 +69,9 @@ class PacketMover {
   DEVICE_FUNCTION bool Receive(uint32_t word, bool first_pass, uint32_t flag, uint32_t packet,
                                uint32_t shared_packet) const {
     const uint32_t self = arguments_.self;
-    const uint32_t others = exchange_.receive_from & ~(1U << self);
-    const uint32_t wanted = first_pass ? exchange_.receive_from : others;
+    const uint32_t peers = ((1U << arguments_.neighbour_count) - 1) & ~(1U << self);
+    const uint32_t wanted = first_pass ? exchange_.receive_from : peers;
+    const uint32_t others = wanted & peers;
     const uint64_t own = wanted != others ? ReadOne(self, word) : 0;
     uint64_t values[kRanks] = {};
     if (!Take(others, device::Pinned(first_pass ? packet : shared_packet), flag, values)) {
@@ -84,13 +85,19 @@ class PacketMover {
     }
 
     const Arithmetic& arithmetic = arguments_.arithmetic;
-    const uint64_t result = FoldAnyWords(arithmetic.FoldAt(true, true), values,
-                                         static_cast<int>(arguments_.neighbour_count),
-                                         [&](int /*source*/) { return arithmetic.weight; });
-    if (exchange_.mode == Exchange::kFoldAndShare) {
+    uint64_t result = 0;
+    if (exchange_.mode == Exchange::kCopyAndShare) [[unlikely]] {
+#pragma unroll
+      for (const uint64_t value : values) result |= value;
+    } else {
+      result = FoldAnyWords(arithmetic.FoldAt(true, true), values,
+                            static_cast<int>(arguments_.neighbour_count),
+                            [&](int /*source*/) { return arithmetic.weight; });
+    }
+    if (exchange_.sliced()) {
 #pragma unroll
       for (uint64_t& value : values) value = result;
-      Put(others, device::Pinned(shared_packet), flag, values);
+      Put(peers, device::Pinned(shared_packet), flag, values);
     }
     WriteOne(self, word, result);
     return true;
@@ -209,12 +216,12 @@ class PacketWorker {
   }
 
   DEVICE_FUNCTION void ReceiveAll() const {
-    const int passes = exchange_.mode == Exchange::kFoldAndShare ? 2 : exchange_.receive_from != 0;
+    const int passes = exchange_.sliced() ? 2 : exchange_.receive_from != 0;
 #pragma unroll 1
     for (int pass = 0; pass < passes; ++pass) {
 #pragma unroll 1
       for (uint32_t word = first_; word < exchange_.words(); word += step_) {
-        // The shared folds lie after the first pass's packets.
+        // The shared blocks lie after the first pass's packets.
         const uint32_t packet = area_ + 16 * word;
         if (!mover_.Receive(word, pass == 0, flag_, packet, packet + 16 * exchange_.words()))
           return;

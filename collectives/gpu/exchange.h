@@ -12,7 +12,8 @@ struct Exchange {
   enum Mode : uint32_t {
     kCopy,          // Each received block goes to its place in the output.
     kFold,          // Their fold is the output.
-    kFoldAndShare,  // Their fold is this rank's block of everybody's output.
+    kCopyAndShare,  // The one received block is this rank's block of everybody's output.
+    kFoldAndShare,  // Their fold is.
   };
 
   struct Shape {
@@ -22,7 +23,7 @@ struct Exchange {
     uint32_t ranks;
   };
 
-  // Of an all-reduce in two steps.
+  // Of a call in two steps.
   static constexpr uint32_t SliceBytes(uint32_t size_bytes, uint32_t ranks) {
     return (size_bytes + 16 * ranks - 1) / (16 * ranks) * 16;
   }
@@ -50,13 +51,13 @@ struct Exchange {
             .receive_from = FromRoot(collective)             ? root
                             : ToRoot(collective) && !is_root ? 0
                                                              : everybody,
-            .mode = sliced                ? kFoldAndShare
-                    : Reduces(collective) ? kFold
-                                          : kCopy};
+            .mode = Reduces(collective) ? (sliced ? kFoldAndShare : kFold)
+                                        : (sliced ? kCopyAndShare : kCopy)};
   }
 
   // A packet has 16 bytes, and carries one word of 8.
   constexpr uint32_t words() const { return (block_bytes + 7) / 8; }
+  constexpr bool sliced() const { return mode >= kCopyAndShare; }
 
   uint32_t block_bytes;
   uint32_t limit;  // Nothing at or past this offset of a buffer is touched.

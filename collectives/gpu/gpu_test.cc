@@ -47,7 +47,7 @@ void ExpectRanksAgree(const Call& call, int ranks, const RegionLayout& layout, i
   ASSERT_EQ(std::ssize(exchanges), ranks) << where();
 
   const Exchange& first = exchanges[0];
-  const bool sliced = first.mode == Exchange::kFoldAndShare;
+  const bool sliced = first.sliced();
   // A packet has 16 bytes, and carries 8.
   ASSERT_LE((uint64_t{first.block_bytes} + 7) / 8 * 16 * (sliced ? 2 : 1), layout.packet_bytes)
       << where();

@@ -145,7 +145,7 @@ struct PlanArguments {
   uint32_t words[kInlineWords];
 };
 
-// An attempt to run a call in place, which its plan follows.
+// An attempt to run a call in place, which its staged form follows.
 struct DirectArguments {
   CallArguments call;
   Scalar scalar;
@@ -157,7 +157,9 @@ static_assert(sizeof(DirectArguments) <= sizeof(PlanArguments));
 
 struct LoneDirectArguments {
   DirectArguments attempt;
-  Port ports[kMaxDirectRanks];
+  uint32_t staging_blocks;
+  bool has_plan;
+  PacketArguments packets;  // With a plan, only its ports count.
   PlanArguments plan;
 };
 

@@ -19,10 +19,19 @@ DEVICE_KERNEL(ncclPackets2, rccl::PacketArguments) { rccl::RunPackets<2>(argumen
 DEVICE_KERNEL(ncclPackets4, rccl::PacketArguments) { rccl::RunPackets<4>(argument); }
 DEVICE_KERNEL(ncclPackets8, rccl::PacketArguments) { rccl::RunPackets<8>(argument); }
 
-DEVICE_KERNEL(ncclBatch, rccl::BatchArguments) {
+DEVICE_KERNEL(ncclBatch2, rccl::BatchArguments) {
   DEVICE_SHARED rccl::BatchState shared;
-  if (argument.call.state == nullptr) return;
-  rccl::BatchRunner<rccl::kMaxPacketRanks>(argument, shared).Run();
+  if (argument.call.state != nullptr) rccl::BatchRunner<2>(argument, shared).Run();
+}
+
+DEVICE_KERNEL(ncclBatch4, rccl::BatchArguments) {
+  DEVICE_SHARED rccl::BatchState shared;
+  if (argument.call.state != nullptr) rccl::BatchRunner<4>(argument, shared).Run();
+}
+
+DEVICE_KERNEL(ncclBatch8, rccl::BatchArguments) {
+  DEVICE_SHARED rccl::BatchState shared;
+  if (argument.call.state != nullptr) rccl::BatchRunner<8>(argument, shared).Run();
 }
 
 DEVICE_KERNEL(ncclPlan, rccl::PlanArguments) {
@@ -36,9 +45,13 @@ DEVICE_KERNEL(ncclDirect, rccl::LoneDirectArguments) {
   DEVICE_SHARED rccl::LaneState lane;
   if (argument.attempt.call.state == nullptr) return;
   const rccl::DeviceCall call(argument.attempt.call);
-  if (rccl::DirectRunner(argument.attempt, argument.ports, call, direct).Run()) return;
-  if (device::BlockIndex() >= argument.plan.outline.busy_lanes()) return call.Count();
-  rccl::LaneRunner(argument.plan, call.Greeted(), lane).Run();
+  if (rccl::DirectRunner(argument.attempt, argument.packets.ports, call, direct)
+          .Run(device::kKernelsEndWithRelease))
+    return;
+  if (device::BlockIndex() >= argument.staging_blocks) return call.Count();
+  if (argument.has_plan) return rccl::LaneRunner(argument.plan, call.Greeted(), lane).Run();
+  rccl::RunPackets<rccl::kMaxPacketRanks>(argument.packets, call.Greeted(),
+                                          argument.staging_blocks);
 }
 
 DEVICE_KERNEL(ncclGroup, rccl::GroupArguments) {

@@ -21,14 +21,14 @@ struct LoadedKernels {
   static absl::StatusOr<std::shared_ptr<const LoadedKernels>> Load(gpu::Driver& driver,
                                                                    int ordinal);
 
-  // The smallest that serves `ranks`, which is at most kMaxPacketRanks.
-  gpu::Kernel PacketsFor(int ranks) const { return packets[ranks <= 2 ? 0 : ranks <= 4 ? 1 : 2]; }
+  // Of `packets` and `batches`, the smallest that serves `ranks`, which is at most kMaxPacketRanks.
+  static int WidthFor(int ranks) { return ranks <= 2 ? 0 : ranks <= 4 ? 1 : 2; }
 
   std::shared_ptr<gpu::GpuDevice> device;
   gpu::OwnedModule module;
   int block_threads = 0;  // The most that a launch may have. A power of two.
   gpu::Kernel packets[3] = {};
-  gpu::Kernel batch = nullptr;
+  gpu::Kernel batches[3] = {};
   gpu::Kernel plan = nullptr;
   gpu::Kernel direct = nullptr;
   gpu::Kernel group = nullptr;

@@ -18,6 +18,8 @@ struct Allowance {
 
 // Packets send each byte of a step twice. That may cost the 3 µs or so of a plan's fences.
 constexpr Allowance kPackets = {1024 * kKiB, 64 * kKiB};
+// Likewise against running in place, which has one fence, for what all steps send.
+constexpr Allowance kOverInPlace = {1024 * kKiB, 32 * kKiB};
 // What one step, in which everybody sends everything, may send beyond two: the time of a step.
 constexpr Allowance kOneShot = {384 * kKiB, 24 * kKiB};
 // A further block pays for each this much data that a rank sends.
@@ -32,7 +34,7 @@ uint64_t Mix(uint64_t value) {
   return value ^ value >> 31;
 }
 
-// Whether an all-reduce of `size_bytes` had better take two steps, with slices of `slice_bytes`.
+// Whether a call of `size_bytes` had better take two steps, with slices of `slice_bytes`.
 bool Slices(uint64_t size_bytes, uint64_t slice_bytes, uint64_t peers, const RegionLayout& layout) {
   return size_bytes * peers > 2 * slice_bytes * peers + kOneShot.For(layout.lanes);
 }
@@ -87,7 +89,7 @@ size_t LikeCalls(std::span<const Call> calls, int rank, int ranks, const RegionL
       break;
     }
     const std::optional<PacketLaunch> alone = ChoosePackets(call, rank, ranks, layout);
-    if (!alone || alone->exchange.mode == Exchange::kFoldAndShare) break;
+    if (!alone || alone->exchange.sliced()) break;
     const Footprint own = footprints[count] = Footprint::Of(call, ranks);
     const auto conflicts = [&](const Footprint& other) { return own.Conflicts(other); };
     if (conflicts(hull) && std::ranges::any_of(std::span(footprints).first(count), conflicts))
@@ -110,8 +112,9 @@ std::optional<PacketLaunch> ChoosePackets(const Call& call, int rank, int ranks,
     return std::nullopt;
   }
   const auto size_bytes = static_cast<uint32_t>(call.size_bytes());
-  const bool sliced = collective == Collective::kAllReduce &&
-                      Slices(size_bytes, Exchange::SliceBytes(size_bytes, ranks), peers, layout);
+  const bool sliced =
+      (collective == Collective::kAllReduce || collective == Collective::kBroadcast) &&
+      Slices(size_bytes, Exchange::SliceBytes(size_bytes, ranks), peers, layout);
   const Exchange exchange = Exchange::Of(
       {collective, static_cast<uint32_t>(call.root), static_cast<uint32_t>(rank),
        static_cast<uint32_t>(ranks)},
@@ -122,7 +125,8 @@ std::optional<PacketLaunch> ChoosePackets(const Call& call, int rank, int ranks,
     return std::nullopt;
   }
   const uint32_t blocks = BlocksFor(sent_bytes, call, layout);
-  return PacketLaunch{exchange, blocks, static_cast<uint32_t>(DivideUp(exchange.words(), blocks))};
+  return PacketLaunch{exchange, blocks, static_cast<uint32_t>(DivideUp(exchange.words(), blocks)),
+                      sent_bytes * (sliced ? 2 : 1) <= kOverInPlace.For(layout.lanes)};
 }
 
 uint32_t ChooseBatch(std::span<const Call> calls, int rank, int ranks, const RegionLayout& layout,

@@ -15,6 +15,7 @@ struct PacketLaunch {
   Exchange exchange;
   uint32_t blocks;
   uint32_t workers;  // Threads that a block could use for data.
+  bool beats_in_place;
 };
 
 // Nothing if a plan is better. Whether there is a launch depends only on the call's signature.

@@ -65,7 +65,7 @@ struct MailLayouts {
 // Takes one lane's share of a queue across, and never waits. Trivial, for shared memory.
 //
 // `Memory` has Acquire, Release and Load and Store of a uint64_t, and Return, a store that follows
-// the last piece's loads.
+// the last piece's loads. Its Settled loads a word of the guards' table.
 class Courier {
  public:
   enum class State : uint8_t {
@@ -240,7 +240,7 @@ class Courier {
     if (message_.is_offer()) {
       const uint64_t guard = message_.size_bytes & ~Message::kOffer;
       direct_ = layouts.guard_table == nullptr ||
-                Guard::Holds(guard, Memory::Acquire(layouts.guard_table + Guard::Slot(guard)));
+                Guard::Holds(guard, Memory::Settled(layouts.guard_table + Guard::Slot(guard)));
       target_ = message_.data;
       message_ = messages(next_++);
     }

@@ -98,6 +98,7 @@ TEST(BundleTest, MessagesToOneselfMustPairUp) {
 }
 
 struct PlainWords {
+  static uint64_t Settled(const uint64_t* word) { return *word; }
   static uint64_t Acquire(const uint64_t* flag) { return *flag; }
   static uint64_t Load(const uint64_t* word) { return *word; }
   static void Store(uint64_t* word, uint64_t value) { *word = value; }

@@ -37,6 +37,7 @@ struct Direct {
     uint64_t size_bytes;
     uint8_t source_count;
     uint8_t target_count;
+    uint8_t skew;  // The low four bits of its addresses, or-ed.
   };
 
   // Jobs' sources and targets together.
@@ -62,22 +63,25 @@ struct Direct {
     const uint64_t share = ShareOf(total);
     const uint64_t begin = lane * share + done_bytes;
     const uint64_t end = (lane + 1) * share < total ? (lane + 1) * share : total;
-    if (begin >= end || (pairwise && heard[peer].output == nullptr)) return {0, 1, 0};
-    if (pairwise) {
-      addresses[0] = const_cast<std::byte*>(heard[self].input) + pairs[peer].input_offset + begin;
-      addresses[1] = heard[peer].output + begin;
-      return {end - begin, 1, 1};
-    }
+    if (begin >= end || (pairwise && heard[peer].output == nullptr)) return {0, 1, 0, 0};
     uint8_t count = 0;
-    for (uint32_t rank = 0; rank < ranks; ++rank) {
-      const std::byte* input = heard[rank].input;
-      if (input != nullptr) addresses[count++] = const_cast<std::byte*>(input) + begin;
+    uintptr_t bits = 0;
+    const auto add = [&](const std::byte* start) {
+      if (start == nullptr) return;
+      addresses[count++] = const_cast<std::byte*>(start) + begin;
+      bits |= __builtin_bit_cast(uintptr_t, start);
+    };
+    uint8_t sources = 1;
+    if (pairwise) {
+      add(heard[self].input + pairs[peer].input_offset);
+      add(heard[peer].output);
+    } else {
+      for (uint32_t rank = 0; rank < ranks; ++rank) add(heard[rank].input);
+      sources = count;
+      for (uint32_t rank = 0; rank < ranks; ++rank) add(heard[rank].output);
     }
-    const uint8_t sources = count;
-    for (uint32_t rank = 0; rank < ranks; ++rank) {
-      if (heard[rank].output != nullptr) addresses[count++] = heard[rank].output + begin;
-    }
-    return {count == sources ? 0 : end - begin, sources, static_cast<uint8_t>(count - sources)};
+    return {count == sources ? 0 : end - begin, sources, static_cast<uint8_t>(count - sources),
+            static_cast<uint8_t>(bits % 16)};
   }
 
   // What the call's signature is for one pair and direction.

@@ -13,8 +13,12 @@ constexpr size_t kStagingBytes = 23 * kMiB;
 constexpr size_t kPacketBytes = 6 * kMiB;
 constexpr size_t kMailBytes = 896 * kKiB;
 
-// Larger slots no longer stay in the cache between their writer and their reader.
-constexpr size_t kLargestGpuSlot = 64 * kKiB;
+// Of a GPU's slots, a plan keeps so much in use. More would not stay in the cache between its
+// writer and its reader.
+constexpr size_t kCachedGpuBytes = 6 * kMiB;
+constexpr size_t kLargestGpuSlot = 256 * kKiB;
+// Sends use the slots of few peers at a time, so they may have more of each.
+constexpr size_t kGpuSlotForSends = 64 * kKiB;
 constexpr size_t kLargestCpuSlot = 128 * kKiB;
 // A lane whose slots are smaller spends its time on flags.
 constexpr size_t kLeastUsefulSlot = 32 * kKiB;
@@ -57,12 +61,16 @@ Geometry Geometry::Choose(const Placement& placement, const Tree& tree, const Bu
   const size_t regions = std::max(placement.largest_host() - (geometry.self_region ? 0 : 1), 1);
 
   size_t largest_slot = kLargestCpuSlot;
+  size_t plan_slot = SIZE_MAX;
   if (budget.on_gpu) {
-    largest_slot = kLargestGpuSlot;
     layout.header_bytes = RegionLayout::kLine;
     layout.lanes = std::min<size_t>(budget.max_lanes,
                                     kStagingBytes / regions / layout.depth / kLeastUsefulSlot);
     if (placement.host_count() > 1) layout.lanes = std::min(layout.lanes, kMaxLanesAcrossHosts);
+    plan_slot = std::clamp<size_t>(
+        RoundDown(kCachedGpuBytes / regions / layout.lanes / layout.depth, 4 * kKiB),
+        kLeastUsefulSlot, kLargestGpuSlot);
+    largest_slot = std::max(plan_slot, kGpuSlotForSends);
   } else {
     layout.depth = 4;
   }
@@ -71,7 +79,7 @@ Geometry Geometry::Choose(const Placement& placement, const Tree& tree, const Bu
     const size_t port_slots_bytes = kNetBytes / (2 * ports * layout.depth);
     layout.lanes =
         std::min<size_t>(layout.lanes, std::max<size_t>(port_slots_bytes / kLeastNetSlot, 2));
-    largest_slot = std::min(kLargestNetSlot, port_slots_bytes / layout.lanes);
+    plan_slot = largest_slot = std::min(kLargestNetSlot, port_slots_bytes / layout.lanes);
   }
 
   const auto share = [&](size_t total) {
@@ -95,10 +103,12 @@ Geometry Geometry::Choose(const Placement& placement, const Tree& tree, const Bu
                                               kLeastNetSlot, kLargestNetSlot);
 
   const size_t lane_bytes = placement.host_count() > 1 ? kLaneBytesAcrossHosts : kLaneBytes;
-  geometry.capacity = {.max_lanes = layout.lanes,
-                       .slot_bytes = layout.slot_bytes,
-                       .lane_bytes = std::min<uint32_t>(lane_bytes, layout.slot_bytes),
-                       .one_shot_bytes = std::min<uint64_t>(8 * kKiB, layout.slot_bytes)};
+  geometry.capacity = {
+      .max_lanes = layout.lanes,
+      .slot_bytes = static_cast<uint32_t>(std::clamp<size_t>(
+          plan_slot, std::max<size_t>(geometry.spreads.least_slot_bytes, 256), layout.slot_bytes)),
+      .lane_bytes = std::min<uint32_t>(lane_bytes, layout.slot_bytes),
+      .one_shot_bytes = std::min<uint64_t>(8 * kKiB, layout.slot_bytes)};
   geometry.least_direct_bytes = budget.on_gpu ? kLeastDirectOnGpu : kLeastDirectOnCpu;
   return geometry;
 }

@@ -48,6 +48,8 @@ __attribute__((no_sanitize("address", "thread", "undefined"))) inline T* Checked
 
 namespace device {
 
+inline constexpr bool kKernelsEndWithRelease = false;
+
 RCCL_PRIMITIVE uint32_t ThreadIndex() { return rccl::gpu::fake::block_state.thread_index; }
 RCCL_PRIMITIVE uint32_t BlockIndex() { return rccl::gpu::fake::block_state.block_index; }
 RCCL_PRIMITIVE uint32_t BlockSize() { return rccl::gpu::fake::block_state.block_size; }
@@ -62,6 +64,8 @@ RCCL_PRIMITIVE uint32_t Pinned(uint32_t value) { return value; }
 RCCL_PRIMITIVE uint64_t LoadRelaxed(const uint64_t* from) {
   return __atomic_load_n(rccl::gpu::fake::Checked<8>(from), __ATOMIC_RELAXED);
 }
+
+RCCL_PRIMITIVE uint64_t LoadSettled(const uint64_t* from) { return LoadRelaxed(from); }
 
 RCCL_PRIMITIVE void StoreRelaxed(uint64_t* to, uint64_t value) {
   __atomic_store_n(rccl::gpu::fake::Checked<8, true>(to), value, __ATOMIC_RELAXED);
