@@ -115,15 +115,16 @@ void Resume(const Member& member, Where where = Where::current()) {
   Require(ncclCommResume(member.comm), where);
 }
 
-// Small and large, so that each kind of buffer is used. A collective and a receive run in
-// place whatever fits in packets.
+// Small and large, so that each kind of buffer is used. Two collectives and a receive run in
+// place whatever the slots.
 void AddWork(const Rank& rank, const Member& member, Script& script) {
   script.AddCall(member, {.count = 100, .seed = rank.seed()});
   script.AddCall(member, {.collective = Collective::kAllGather, .count = 900, .seed = rank.seed()});
-  script.AddCall(member, LargeCall(rank, Collective::kAllReduce));
+  script.AddCall(
+      member, {.count = 300'000, .placement = reference::Placement::kInPlace, .seed = rank.seed()});
   script.AddCall(member, LargeCall(rank, Collective::kAlltoAllv));
   script.AddRing(member, 100);
-  script.AddRing(member, 100'000);
+  script.AddRing(member, 1'100'000);
 }
 
 void RunWork(const Rank& rank, const Member& member, Where where = Where::current()) {
@@ -261,8 +262,7 @@ void CheckCycles(Rank& rank) {
   const bool neighbours = one_host && rank.count() > 1;
   if (neighbours) WhatIsUnconsumedSurvives(rank, member);
   const Tally tally = DestroyAndCount(rank, member);
-  const int64_t in_place = rank.options().has_streams() ? 1 : 2;
-  if (neighbours) ExpectTally(tally, {.collectives = in_place * runs, .receives = runs});
+  if (neighbours) ExpectTally(tally, {.collectives = int64_t{2} * runs, .receives = runs});
 }
 
 void CheckWithoutVirtualMemory(Rank& rank) {

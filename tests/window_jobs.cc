@@ -74,7 +74,9 @@ void CheckDeregistrationAfterACall(Rank& rank) {
   void* handle = Register(member, device);
   // Peers map in order, and a window waits for them.
   RegisterWindow(member, {device.memory() + device.memory_bytes() - 4096, 4096});
-  RunCalls(rank, member, Calls{LargeCall(rank, Collective::kAllReduce)});
+  RunCalls(
+      rank, member,
+      Calls{{.count = InPlaceBytes(rank.options()), .datatype = ncclUint8, .seed = rank.seed()}});
 
   Batch batch(device);
   batch.Add(member, {.count = rank.max_bytes(), .datatype = ncclUint8, .seed = rank.seed()});
@@ -277,6 +279,7 @@ bool SurviveChange(Rank& rank, Change change) {
   ncclWindow_t window = RegisterWindow(member, device);
   Script script(rank, device);
   script.AddCall(member, LargeCall(rank, Collective::kAllReduce));
+  script.EndSection();  // A graph's later launches learn of a change from its first.
   script.AddCall(member, LargeCall(rank, Collective::kAlltoAll));
   script.AddRing(member, 100'000);
   script.Run(Grouping::kSections);

@@ -91,7 +91,7 @@ def _nvidia_bundle(ctx):
         outputs = [bundle],
         mnemonic = "Fatbinary",
     )
-    return bundle
+    return bundle, images[-1]
 
 _HEADER = """\
 #pragma once
@@ -118,7 +118,8 @@ alignas(16) const unsigned char k{symbol}Nvidia[] = {{
 """
 
 def _device_images_impl(ctx):
-    amd, nvidia = _amd_bundle(ctx), _nvidia_bundle(ctx)
+    amd = _amd_bundle(ctx)
+    nvidia, ptx = _nvidia_bundle(ctx)
     fields = {
         "amd": amd.basename,
         "header": ctx.outputs.header.short_path,
@@ -128,7 +129,7 @@ def _device_images_impl(ctx):
     }
     ctx.actions.write(ctx.outputs.header, _HEADER.format(**fields))
     ctx.actions.write(ctx.outputs.source, _SOURCE.format(**fields))
-    return DefaultInfo(files = depset([amd, nvidia]))
+    return [DefaultInfo(files = depset([amd, nvidia])), OutputGroupInfo(ptx = [ptx])]
 
 _device_images = rule(
     implementation = _device_images_impl,

@@ -15,7 +15,8 @@ namespace device {
 // Peers reach a GPU's memory through its own L2 cache, where a kernel leaves what it wrote.
 inline constexpr bool kKernelsEndWithRelease = true;
 
-// From sm_90 on, cuda_driver.cc lets a kernel start before the stream's last one has ended.
+// From sm_90 on, cuda_driver.cc lets a kernel start before the stream's last one has ended. Ours
+// never let the next one in early: it could take the room of a kernel that a peer is waiting for.
 DEVICE_FUNCTION void AwaitEarlierKernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

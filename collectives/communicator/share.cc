@@ -79,8 +79,7 @@ absl::Status Share::Seal() {
   RETURN_IF_ERROR(communicator->CheckUsable());
   const Wiring& wiring = engine().wiring();
   const auto offer = [&](int neighbour, const Message& receive) -> std::optional<Message> {
-    if (!wiring.registry->any() ||
-        !Courier::Borrows(wiring.mail_layouts(), Queue::kNear, receive.size_bytes)) {
+    if (!wiring.registry->any() || receive.size_bytes <= wiring.geometry.largest_staged_receive) {
       return std::nullopt;
     }
     const auto registration = wiring.registry->Find({receive.data, receive.size_bytes});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/sizes.h"
 #include "base/status.h"
 #include "collectives/reduce/cpu_copy.h"
 #include "collectives/reduce/cpu_fold.h"
@@ -116,7 +117,7 @@ absl::StatusOr<CpuDirect::Progress> CpuDirect::MoveSome() {
   if (!offered) return Progress::kStalled;
   for (uint32_t index = 0; index < direct_.job_count(); ++index) {
     std::byte* addresses[Direct::kMaxAddresses];
-    const Direct::Job job = direct_.JobAt(index, 0, done_bytes_, heard_, addresses);
+    const Direct::Job job = direct_.JobAt(index, done_bytes_, heard_, addresses);
     const size_t size_bytes = std::min(job.size_bytes, kStepBytes);
     if (size_bytes == 0) continue;
     const std::span targets(addresses + job.source_count, job.target_count);

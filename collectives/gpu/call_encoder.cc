@@ -48,7 +48,7 @@ CallEncoder::CallEncoder(const LoadedKernels& kernels, const Wiring& wiring, Ker
 }
 
 absl::StatusOr<KernelLaunch> CallEncoder::Encode(std::span<const Call>& calls,
-                                                 bool may_be_replayed) {
+                                                 std::optional<uint64_t> capture_id) {
   if (const std::optional<KernelLaunch> batch = EncodeBatch(calls)) return *batch;
   KernelLaunch group{.kernel = kernels_.group, .arguments = BytesOf(group_), .long_arguments = {}};
   group_.word_count = 0;
@@ -56,11 +56,12 @@ absl::StatusOr<KernelLaunch> CallEncoder::Encode(std::span<const Call>& calls,
   bool any_direct = false;
   while (taken < calls.size() && (taken == 0 || (calls[taken].launch_event == nullptr &&
                                                  calls[taken - 1].bias == nullptr))) {
-    const bool direct = EncodeDirect(calls[taken], may_be_replayed);
+    const bool direct = EncodeDirect(calls[taken], capture_id);
     if (calls.size() == 1 && !direct) break;
     ASSIGN_OR_RETURN(const KernelLaunch one, EncodeOne(calls[taken]));
     if (calls.size() == 1 && one.long_arguments.empty()) {
       calls = {};
+      guarded_capture_ = capture_id;
       lone_.staging_blocks = one.blocks;
       lone_.has_plan = one.kernel == kernels_.plan;
       return KernelLaunch{kernels_.direct,
@@ -73,6 +74,7 @@ absl::StatusOr<KernelLaunch> CallEncoder::Encode(std::span<const Call>& calls,
     any_direct |= direct;
     ++taken;
   }
+  if (any_direct) guarded_capture_ = capture_id;
   const Call& first = calls.front();
   calls = calls.subspan(std::max<size_t>(taken, 1));
   if (taken <= 1 && !any_direct) return EncodeOne(first);
@@ -97,7 +99,8 @@ std::optional<KernelLaunch> CallEncoder::EncodeBatch(std::span<const Call>& call
       {}};
 }
 
-bool CallEncoder::EncodeDirect(const Call& call, bool may_be_replayed) {
+bool CallEncoder::EncodeDirect(const Call& call, std::optional<uint64_t> capture_id) {
+  direct_.ended_registrations = wiring_.registry->ended_count();
   if (!wiring_.OffersDirect(call, direct_.direct)) return false;
   const std::optional<PacketLaunch> packets =
       ChoosePackets(call, wiring_.rank, wiring_.placement.rank_count(), wiring_.geometry.layout);
@@ -105,7 +108,8 @@ bool CallEncoder::EncodeDirect(const Call& call, bool may_be_replayed) {
   direct_.call = ArgumentsOf(call);
   direct_.scalar = call.scalar;
   // Peers keep a buffer until the work issued so far is done, so only a replay can outlive that.
-  direct_.guard_table = may_be_replayed ? wiring_.registry->guard_table() : nullptr;
+  direct_.guard_table = capture_id ? wiring_.registry->guard_table() : nullptr;
+  direct_.first_in_graph = capture_id != guarded_capture_;
   return true;
 }
 

@@ -31,7 +31,8 @@ class CallEncoder {
 
   // One launch for as many of `calls` as can share it, which are then dropped from the span. None
   // is empty. Only the first may have a launch event, and only the last a bias.
-  absl::StatusOr<KernelLaunch> Encode(std::span<const Call>& calls, bool may_be_replayed);
+  absl::StatusOr<KernelLaunch> Encode(std::span<const Call>& calls,
+                                      std::optional<uint64_t> capture_id);
 
  private:
   absl::StatusOr<KernelLaunch> EncodeOne(const Call& call);
@@ -39,7 +40,7 @@ class CallEncoder {
   std::optional<KernelLaunch> EncodeBatch(std::span<const Call>& calls);
   CallArguments ArgumentsOf(const Call& call) const;
   // Returns whether the rank offers to run the call in place.
-  bool EncodeDirect(const Call& call, bool may_be_replayed);
+  bool EncodeDirect(const Call& call, std::optional<uint64_t> capture_id);
   // Returns whether there was room.
   bool AddToGroup(const KernelLaunch& one, bool direct, KernelLaunch& group);
   void AddEntry(GroupArguments::Entry::Kind kind, int blocks, std::span<const std::byte> arguments);
@@ -49,6 +50,7 @@ class CallEncoder {
   KernelState* const state_;
   StatusPage* const status_;
   Scheduler scheduler_;
+  std::optional<uint64_t> guarded_capture_;  // The last one that got a launch with guards.
 
   BatchArguments batch_ = {};
   LoneDirectArguments lone_ = {};

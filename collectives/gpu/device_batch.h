@@ -27,7 +27,7 @@ struct BatchState {
   enum Verdict : uint8_t { kAgrees = 0, kDeclines = 1, kFails = 2 };
 
   Item items[BatchArguments::kMaxCalls];
-  uint32_t first_words[BatchArguments::kMaxCalls];
+  uint32_t first_words[BatchArguments::kMaxCalls + 1];  // All ones past the last call.
   Verdict verdicts[kMaxPacketRanks];
 };
 
@@ -94,7 +94,7 @@ class BatchRunner {
     const Exchange::Shape shape{common_.signature.collective(), 0, common_.self,
                                 common_.neighbour_count};
 #pragma unroll 1
-    for (uint32_t i = device::ThreadIndex(); i < BatchArguments::kMaxCalls;
+    for (uint32_t i = device::ThreadIndex(); i <= BatchArguments::kMaxCalls;
          i += device::BlockSize()) {
       shared_.first_words[i] = UINT32_MAX;
       if (i >= arguments_.call_count) continue;
@@ -132,13 +132,16 @@ class BatchRunner {
         together ? arguments_.word_count : shared_.items[index].exchanges[0].words();
     const uint32_t flag = device::Pinned(call.packet_flag());
     const uint32_t area = device::Pinned(common_.layout.PacketsAt(call.sequence()));
+    const uint32_t begin =
+        words * device::BlockIndex() / device::BlockCount() + device::ThreadIndex();
+    const uint32_t end = words * (device::BlockIndex() + 1) / device::BlockCount();
+    const uint32_t first = together ? Find(begin) : index;
     const int steps = together && arguments_.sliced ? 3 : 2;
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
 #pragma unroll 1
-      for (uint32_t word = device::BlockIndex() * device::BlockSize() + device::ThreadIndex();
-           word < words; word += device::BlockCount() * device::BlockSize()) {
-        const uint32_t found = together ? Find(word) : index;
+      for (uint32_t word = begin, found = first; word < end; word += device::BlockSize()) {
+        while (together && shared_.first_words[found + 1] <= word) ++found;
         const uint32_t own_word = together ? word - shared_.first_words[found] : word;
         const BatchState::Item& item = shared_.items[found];
         const Exchange& exchange = item.exchanges[together ? 1 : 0];

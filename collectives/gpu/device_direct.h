@@ -76,13 +76,20 @@ class DirectRunner {
 
  private:
   // A Transfer's size has 32 bits.
-  static constexpr uint32_t kStepBytes = 16 << 20;
+  static constexpr uint32_t kStepBytes = 1 << 30;
 
   static DEVICE_FUNCTION uint32_t lane() { return device::BlockIndex(); }
 
+  // The table is across the host's bus, so a replay looks at it once if nothing has ended.
   DEVICE_FUNCTION bool Holds(uint64_t guard) const {
     const uint64_t* table = arguments_.guard_table;
-    return table == nullptr || Guard::Holds(guard, device::LoadSettled(table + Guard::Slot(guard)));
+    if (table == nullptr) return true;
+    uint64_t* seen = &arguments_.call.state->ended_registrations;
+    const bool first = arguments_.first_in_graph;
+    if (!first && device::LoadRelaxed(seen) == arguments_.ended_registrations) return true;
+    const uint64_t word = device::LoadSettled(table + Guard::Slot(guard));
+    if (first) device::StoreRelaxed(seen, device::LoadSettled(table + Guard::kEndedCount));
+    return Guard::Holds(guard, word);
   }
 
   DEVICE_FUNCTION Signature SignatureOf(uint32_t rank, Direction direction) const {
@@ -122,13 +129,12 @@ class DirectRunner {
 
   DEVICE_FUNCTION void MoveAll() const {
 #pragma unroll 1
-    for (uint64_t done = 0; done == 0 || done * direct_.lanes < direct_.size_bytes;
-         done += kStepBytes) {
+    for (uint64_t done = 0; done == 0 || done < direct_.size_bytes; done += kStepBytes) {
       if (device::ThreadIndex() < direct_.job_count()) Prepare(device::ThreadIndex(), done);
       device::Barrier();
       ForEachTile(shared_.transfers, direct_.job_count(),
                   [&](const Transfer& transfer, uint32_t index) __attribute__((always_inline)) {
-                    Tile tile(transfer, shared_.addresses, index);
+                    Tile tile(transfer, shared_.addresses, index * direct_.lanes + lane());
                     if (!direct_.folds) return tile.Copy();
                     tile.Reduce(arguments_.call.arithmetic.FoldAt(true, true), shared_.weights);
                   });
@@ -136,9 +142,11 @@ class DirectRunner {
     }
   }
 
+  // Lanes take a job's tiles in turn. Each starts on another job, which keeps all links busy.
   DEVICE_FUNCTION void Prepare(uint32_t index, uint64_t done) const {
     std::byte** addresses = shared_.addresses + Direct::FirstAddress(index);
-    const Direct::Job job = direct_.JobAt(index, lane(), done, shared_.heard, addresses);
+    const Direct::Job job =
+        direct_.JobAt((index + lane()) % direct_.job_count(), done, shared_.heard, addresses);
     const Move move{.first_operand = static_cast<uint16_t>(Direct::FirstAddress(index)),
                     .source_count = job.source_count,
                     .target_count = job.target_count,
@@ -148,12 +156,14 @@ class DirectRunner {
         job.size_bytes < kStepBytes ? static_cast<uint32_t>(job.size_bytes) : kStepBytes, job.skew);
     // Smaller tiles, as far as that gives more waves work.
 #pragma unroll 1
-    while (2 * transfer.tiles * direct_.job_count() * device::WaveSize() <= device::BlockSize() &&
+    while (uint64_t{2} * transfer.tiles * direct_.job_count() * device::WaveSize() <=
+               uint64_t{device::BlockSize()} * direct_.lanes &&
            1U << transfer.tile_shift > 16 * device::WaveSize()) {
       --transfer.tile_shift;
       transfer.tiles =
           (transfer.size_bytes + (1U << transfer.tile_shift) - 1) >> transfer.tile_shift;
     }
+    transfer.tiles = (transfer.tiles + direct_.lanes - 1 - lane()) / direct_.lanes;
     shared_.transfers[index] = transfer;
   }
 

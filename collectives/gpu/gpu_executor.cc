@@ -174,7 +174,8 @@ absl::Status GpuExecutor::LaunchKernel(std::span<const Call>& calls, gpu::Stream
   RETURN_IF_ERROR(scope.status());
   const std::span<const Call> all = calls;
   ASSIGN_OR_RETURN(const std::optional<gpu::Capture> capture, driver_.CaptureOf(stream));
-  ASSIGN_OR_RETURN(const KernelLaunch launch, encoder_.Encode(calls, capture.has_value()));
+  ASSIGN_OR_RETURN(const KernelLaunch launch,
+                   encoder_.Encode(calls, capture ? std::optional(capture->id) : std::nullopt));
   const Call& last = all[all.size() - calls.size() - 1];
   const bool has_work = launch.kernel != nullptr || last.bias != nullptr;
   if (has_work) RETURN_IF_ERROR(order_.Before(stream, capture));

@@ -41,6 +41,7 @@ struct KernelState {
   uint64_t abandoned;
   // Twice the latest call that may run in place, plus 1 if its guards held when block 0 looked.
   uint64_t offered;
+  uint64_t ended_registrations;  // As the running replay first saw the count.
   // The status page as it was last seen, and whether a thread is looking at it.
   uint64_t stopped;
   uint64_t departed;
@@ -149,7 +150,9 @@ struct PlanArguments {
 struct DirectArguments {
   CallArguments call;
   Scalar scalar;
-  const uint64_t* guard_table;  // Null: all guards hold.
+  const uint64_t* guard_table;   // Null: all guards hold.
+  uint64_t ended_registrations;  // At the capture.
+  bool first_in_graph;           // Of the launches that have guards.
   bool tally;
   Direct direct;
 };

@@ -9,7 +9,6 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "base/sizes.h"
 #include "collectives/call/signature.h"
 #include "collectives/reduce/fold.h"
 #include "collectives/schedule/plan.h"
@@ -42,27 +41,23 @@ struct Direct {
 
   // Jobs' sources and targets together.
   static constexpr int kMaxAddresses = 2 * kMaxDirectRanks;
-  // Ranks and lanes divide their work at multiples of this, so that they share no cache line.
+  // Ranks divide their work at multiples of this, so that they share no cache line.
   static constexpr uint64_t kGrain = 128;
 
   constexpr uint32_t job_count() const { return pairwise ? ranks : 1; }
   // Of the addresses that job `index` has.
   static constexpr uint32_t FirstAddress(uint32_t index) { return 2 * index; }
 
-  // What is left of `lane`'s part of job `index` after `done_bytes`. `heard` has each rank's offer
-  // to this one. Fills the job's `addresses`: the sources in the order of their ranks, then the
-  // targets.
-  constexpr Job JobAt(uint32_t index, uint32_t lane, uint64_t done_bytes, const Offer* heard,
+  // What is left of job `index` after `begin` bytes. `heard` has each rank's offer to this one.
+  // Fills the job's `addresses`: the sources in the order of their ranks, then the targets.
+  constexpr Job JobAt(uint32_t index, uint64_t begin, const Offer* heard,
                       std::byte** addresses) const {
     // Each rank starts on another peer.
     const uint32_t next = self + 1 + index;
     const uint32_t peer = next < ranks ? next : next - ranks;
     // Both are read: a choice between their addresses would slow all of a kernel's arguments.
     const uint64_t sizes[] = {size_bytes, pairs[peer].send_bytes};
-    const uint64_t total = pairwise ? sizes[1] : sizes[0];
-    const uint64_t share = ShareOf(total);
-    const uint64_t begin = lane * share + done_bytes;
-    const uint64_t end = (lane + 1) * share < total ? (lane + 1) * share : total;
+    const uint64_t end = pairwise ? sizes[1] : sizes[0];
     if (begin >= end || (pairwise && heard[peer].output == nullptr)) return {0, 1, 0, 0};
     uint8_t count = 0;
     uintptr_t bits = 0;
@@ -99,11 +94,6 @@ struct Direct {
   constexpr Offer Vetted(uint32_t rank, Offer offer, uint64_t their_weight) const {
     if (pairwise && rank != self && their_weight != pairs[rank].send_bytes) offer.output = nullptr;
     return offer;
-  }
-
-  // A lane's part of a job.
-  constexpr uint64_t ShareOf(uint64_t total) const {
-    return RoundUp(DivideUp(total, lanes), kGrain);
   }
 
   Offer offers[kMaxDirectRanks];  // To each rank, this one too.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <span>
 
+#include "base/sizes.h"
+
 namespace rccl {
 namespace {
 

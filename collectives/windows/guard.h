@@ -12,6 +12,9 @@ inline constexpr uint32_t kMaxSharedRegistrations = 4096;
 // A registration has a slot in a table of words, and a guard that is larger than those of the
 // slot's earlier ones. When it ends, its guard is stored there.
 struct Guard {
+  // The word after the slots: how many guards have been stored.
+  static constexpr uint32_t kEndedCount = kMaxSharedRegistrations;
+
   // `serial` counts a communicator's registrations from 1.
   static constexpr uint64_t Of(uint64_t serial, uint32_t slot) {
     return serial * kMaxSharedRegistrations + slot;

@@ -76,7 +76,7 @@ absl::Status Registry::Share(const std::shared_ptr<Registration>& registration) 
   Device& device = ledger_->device();
   ASSIGN_OR_RETURN(registration->loan_, LendUserMemory(device, registration->buffer_, on_free));
   if (device.backend() != Backend::kCpu && guards_.data() == nullptr) {
-    ASSIGN_OR_RETURN(guards_, ledger_->Allocate(kMaxSharedRegistrations * sizeof(uint64_t),
+    ASSIGN_OR_RETURN(guards_, ledger_->Allocate((Guard::kEndedCount + 1) * sizeof(uint64_t),
                                                 MemoryKind::kHost, Lifetime::kPersistent));
     guard_table_.store(reinterpret_cast<uint64_t*>(guards_.data()), std::memory_order_release);
   }
@@ -133,6 +133,7 @@ void Registry::End(const std::shared_ptr<Registration>& registration, Blocks blo
     if (first && registration->shared_ && guard_table() != nullptr) {
       auto* const table = reinterpret_cast<uint64_t*>(guards_.host_data());
       std::atomic_ref(table[Guard::Slot(registration->guard_)]).store(registration->guard_);
+      std::atomic_ref(table[Guard::kEndedCount]).store(++ended_count_);
     }
     auto [entry, last] = by_address_.equal_range(StartOf(registration->buffer_));
     while (entry != last && entry->second != registration) ++entry;

@@ -80,6 +80,8 @@ class Registry : public std::enable_shared_from_this<Registry> {
   // For guard.h, in the device's addresses. It is host memory, so that ending a registration needs
   // no call of the driver. Null on the CPU, and until something was shared.
   uint64_t* guard_table() const { return guard_table_.load(std::memory_order_acquire); }
+  // As the table has it. What Find gives after this was read has not ended within the count.
+  uint64_t ended_count() const { return ended_count_; }
   const Lending& lending() const { return *lending_; }
 
  private:
@@ -99,6 +101,7 @@ class Registry : public std::enable_shared_from_this<Registry> {
   const bool sharing_;
   std::atomic<bool> any_ = false;
   std::atomic<uint64_t*> guard_table_ = nullptr;
+  std::atomic<uint64_t> ended_count_ = 0;
 
   mutable absl::Mutex mutex_;
   std::map<uintptr_t, std::shared_ptr<Registration>> by_handle_ ABSL_GUARDED_BY(mutex_);

@@ -110,6 +110,9 @@ Geometry Geometry::Choose(const Placement& placement, const Tree& tree, const Bu
       .lane_bytes = std::min<uint32_t>(lane_bytes, layout.slot_bytes),
       .one_shot_bytes = std::min<uint64_t>(8 * kKiB, layout.slot_bytes)};
   geometry.least_direct_bytes = budget.on_gpu ? kLeastDirectOnGpu : kLeastDirectOnCpu;
+  // On a GPU an offer costs a fence and a look at its guard: more than a half-filled round.
+  geometry.largest_staged_receive = std::max<uint64_t>(
+      near.slot_bytes, budget.on_gpu ? uint64_t{layout.lanes} * layout.slot_bytes / 2 : 0);
   return geometry;
 }
 
