@@ -25,32 +25,42 @@ DEVICE_FUNCTION uint32_t LowBits(const void* address) {
 
 DEVICE_FUNCTION uint32_t Lesser(uint32_t a, uint32_t b) { return a < b ? a : b; }
 
+// Calls `job` with a zero of the widest type, of at most 4 bytes, whose size divides `bits`.
+template <typename Job>
+DEVICE_FUNCTION void WithUnitOf(uint32_t bits, const Job& job) {
+  if (bits % 4 == 0) {
+    job(uint32_t{0});
+  } else if (bits % 2 == 0) {
+    job(uint16_t{0});
+  } else {
+    job(uint8_t{0});
+  }
+}
+
 // The first `valid` bytes at `from`, at most 8, padded with zeros.
 DEVICE_FUNCTION uint64_t LoadWord(const std::byte* from, uint32_t valid) {
   if (valid >= 8 && LowBits(from) % 8 == 0) return device::Load(As<uint64_t>(from));
-  if (valid >= 8 && LowBits(from) % 4 == 0) {
-    return device::Load(As<uint32_t>(from)) | uint64_t{device::Load(As<uint32_t>(from + 4))} << 32;
-  }
   uint64_t word = 0;
-#pragma unroll 1
-  for (uint32_t i = 0; i < Lesser(valid, 8); ++i) {
-    word |= uint64_t{device::Load(As<uint8_t>(from + i))} << (8 * i);
-  }
+  WithUnitOf(LowBits(from) | Lesser(valid, 8),
+             [&]<typename Unit>(Unit) __attribute__((always_inline)) {
+#pragma unroll
+               for (uint32_t at = 0; at < 8; at += sizeof(Unit)) {
+                 if (at < valid) word |= uint64_t{device::Load(As<Unit>(from + at))} << (8 * at);
+               }
+             });
   return word;
 }
 
 DEVICE_FUNCTION void StoreWord(std::byte* to, uint64_t word, uint32_t valid) {
-  if (valid >= 8 && LowBits(to) % 8 == 0) {
-    device::Store(As<uint64_t>(to), word);
-  } else if (valid >= 8 && LowBits(to) % 4 == 0) {
-    device::Store(As<uint32_t>(to), static_cast<uint32_t>(word));
-    device::Store(As<uint32_t>(to + 4), static_cast<uint32_t>(word >> 32));
-  } else {
-#pragma unroll 1
-    for (uint32_t i = 0; i < Lesser(valid, 8); ++i) {
-      device::Store(As<uint8_t>(to + i), static_cast<uint8_t>(word >> (8 * i)));
-    }
-  }
+  if (valid >= 8 && LowBits(to) % 8 == 0) return device::Store(As<uint64_t>(to), word);
+  WithUnitOf(LowBits(to) | Lesser(valid, 8),
+             [&]<typename Unit>(Unit) __attribute__((always_inline)) {
+#pragma unroll
+               for (uint32_t at = 0; at < 8; at += sizeof(Unit)) {
+                 if (at < valid)
+                   device::Store(As<Unit>(to + at), static_cast<Unit>(word >> (8 * at)));
+               }
+             });
 }
 
 }  // namespace rccl

@@ -48,10 +48,11 @@ class PacketMover {
       }
       return;
     }
-#pragma unroll
-    for (int rank = 0; rank < kRanks; ++rank) {
-      if (Has(ranks, rank)) values[rank] = ReadOne(rank, word);
-    }
+    ForEachPiece(ranks, word, stride,
+                 [&]<typename Unit>(Unit, int rank, uint32_t at) __attribute__((always_inline)) {
+                   values[rank] |= uint64_t{device::Load(As<Unit>(input_ + (rank * stride + at)))}
+                                   << (8 * (at % 8));
+                 });
   }
 
   DEVICE_FUNCTION void Put(uint32_t ranks, uint32_t packet, uint32_t flag,
@@ -128,8 +129,8 @@ class PacketMover {
 
   DEVICE_FUNCTION void Write(uint32_t ranks, uint32_t word,
                              const uint64_t (&values)[kRanks]) const {
+    const uint32_t stride = exchange_.output_stride;
     if (word < exchange_.plain_words) {
-      const uint32_t stride = exchange_.output_stride;
       std::byte* to = output_ + size_t{word} * 8;
 #pragma unroll
       for (int rank = 0; rank < kRanks; ++rank, to += stride) {
@@ -137,10 +138,29 @@ class PacketMover {
       }
       return;
     }
+    ForEachPiece(ranks, word, stride,
+                 [&]<typename Unit>(Unit, int rank, uint32_t at) __attribute__((always_inline)) {
+                   device::Store(As<Unit>(output_ + (rank * stride + at)),
+                                 static_cast<Unit>(values[rank] >> (8 * (at % 8))));
+                 });
+  }
+
+  // For a word that is not plain. `job` gets each piece's offset in its rank's block, all ranks' in
+  // a row, so that their accesses overlap.
+  template <typename Job>
+  DEVICE_FUNCTION void ForEachPiece(uint32_t ranks, uint32_t word, uint32_t stride,
+                                    const Job& job) const {
+    const uint32_t end = Lesser(8 * word + 8, exchange_.block_bytes);
+    const uint32_t limit = exchange_.limit;
+    WithUnitOf(exchange_.skew, [&](auto unit) __attribute__((always_inline)) {
+#pragma unroll 1
+      for (uint32_t at = 8 * word; at < end; at += sizeof unit) {
 #pragma unroll
-    for (int rank = 0; rank < kRanks; ++rank) {
-      if (Has(ranks, rank)) WriteOne(rank, word, values[rank]);
-    }
+        for (int rank = 0; rank < kRanks; ++rank) {
+          if (Has(ranks, rank) && rank * stride + at < limit) job(unit, rank, at);
+        }
+      }
+    });
   }
 
   // Fills the values of `ranks`.

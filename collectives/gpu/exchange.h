@@ -47,6 +47,7 @@ struct Exchange {
             .input_stride = sliced || InputHasBlocks(collective) ? block : 0,
             .output_stride = sliced || OutputHasBlocks(collective) ? block : 0,
             .plain_words = skew % 8 == 0 ? shortest / 8 : 0,
+            .skew = (skew | size_bytes) % 4,
             .send_to = send_to & ~(1U << shape.rank),
             .receive_from = FromRoot(collective)             ? root
                             : ToRoot(collective) && !is_root ? 0
@@ -64,6 +65,7 @@ struct Exchange {
   uint32_t input_stride;
   uint32_t output_stride;
   uint32_t plain_words;   // So many words are whole and aligned in every block.
+  uint32_t skew;          // The low two bits of all addresses and sizes, or-ed.
   uint32_t send_to;       // A bit for each other rank.
   uint32_t receive_from;  // A bit for each rank, this one too.
   Mode mode;
