@@ -73,6 +73,24 @@ void AMismatchAmongLikeCallsIsNamed(Rank& rank, const Member& member) {
   ExpectFailure(rank, member.comm, ncclGroupEnd(), ncclInvalidUsage, {"AllReduce", "1234", "1235"});
 }
 
+// The last rank makes four of the eight, and leaves.
+void CheckDepartureAmongLikeCalls(Rank& rank) {
+  const Member member = rank.Join();
+  std::byte* memory = rank.device().memory();
+  const bool leaves = rank.index() == rank.count() - 1;
+  Require(ncclGroupStart());
+  for (size_t i = 0; i < (leaves ? 4 : 8); ++i) {
+    Require(ncclAllReduce(memory + 2000 * i, memory + 2000 * i, 1230 + i, ncclUint8, ncclSum,
+                          member.comm, rank.device().stream()));
+  }
+  const ncclResult_t returned = ncclGroupEnd();
+  if (leaves) {
+    rank.device().Synchronize();
+    rank.Leave();
+  }
+  ExpectFailure(rank, member.comm, returned, ncclRemoteError, {"rank 1", "number 5", "1234"});
+}
+
 void CheckLikeCalls(Rank& rank) {
   const Member member = rank.Join();
   CallMaker maker = MakerFor(rank);
@@ -98,6 +116,10 @@ void AddLikeCallJobs(const Options& options, std::vector<Job>& jobs) {
   if (!options.has_streams()) return;
   for (const int ranks : {2, 3, 8}) {
     jobs.push_back(MakeJob("Groups.OfLikeCalls", CheckLikeCalls, ranks, options.launches.back()));
+  }
+  if (LaunchesProcesses(options)) {
+    jobs.push_back(MakeJob("Groups.OfLikeCallsNoticeAnExit", CheckDepartureAmongLikeCalls, 2,
+                           Launch::kProcesses));
   }
   jobs.push_back(
       MakeJob("Groups.OfLikeCallsInSmallSlots", CheckLikeCalls, 3, options.launches.front()));

@@ -91,6 +91,28 @@ void CheckDeregistrationAfterACall(Rank& rank) {
   DestroyAndExpect(rank, member, {.collectives = 1});
 }
 
+// With default slots and two blocks, calls that fit in packets but are faster in place.
+void CheckFallingBackToPackets(Rank& rank) {
+  rank.device().Reallocate(Source::kMemAlloc);
+  const Member member = rank.Join();
+  ncclWindow_t window = RegisterWindow(member, rank.device(), NCCL_WIN_DEFAULT);
+  const auto run = [&] {
+    Script script(rank, rank.device());
+    for (const Collective collective : {Collective::kAllGather, Collective::kReduceScatter}) {
+      script.AddCall(member, {.collective = collective,
+                              .count = InPlaceBytes(rank.options()) / 2,
+                              .datatype = ncclUint8,
+                              .seed = rank.seed()});
+    }
+    script.Run(Grouping::kNone);
+    script.Run(Grouping::kSections);
+  };
+  run();
+  if (rank.index() == 1) Require(ncclCommWindowDeregister(member.comm, window));
+  run();
+  DestroyAndExpect(rank, member, {.collectives = 4});
+}
+
 void CheckInPlace(Rank& rank) {
   const Options& options = rank.options();
   const size_t least_bytes = InPlaceBytes(options);
@@ -287,6 +309,11 @@ bool SurviveChange(Rank& rank, Change change) {
   std::optional<Graph> graph;
   if (rank.options().has_streams() && change != Change::kRenew) {
     graph.emplace(device, [&] { script.Issue(Grouping::kSections); });
+    // What this replay learns of the guards must not outlast it.
+    rank.Barrier();
+    script.Upload();
+    graph->Replay();
+    script.Verify();
   }
   rank.Barrier();
 
@@ -312,9 +339,12 @@ bool SurviveChange(Rank& rank, Change change) {
 
   RegisterWindow(member, device);
   script.Run(Grouping::kSections);
-  // The first and the last round were in place. Rank 0's receives always were.
-  const int rounds = graph ? 4 : 3;
-  DestroyAndExpect(rank, member, {.collectives = 4, .receives = rank.index() == 1 ? 2 : rounds});
+  // The rounds before the change and the last were in place. Rank 0's receives always were.
+  const int64_t in_place = graph ? 3 : 2;
+  const int64_t rounds = graph ? 5 : 3;
+  DestroyAndExpect(
+      rank, member,
+      {.collectives = 2 * in_place, .receives = rank.index() == 1 ? in_place : rounds});
   return true;
 }
 
@@ -444,6 +474,10 @@ void AddWindowJobs(const Options& options, std::vector<Job>& jobs) {
     jobs.push_back(OnWindows(MakeJob("Windows.ServeACallThatWasIssuedBeforeTheirEnd",
                                      CheckDeregistrationAfterACall, 2, last),
                              /*small_slots=*/false));
+    jobs.push_back(
+        OnWindows(MakeJob("Windows.FallBackToPackets", CheckFallingBackToPackets, 2, last),
+                  /*small_slots=*/false));
+    jobs.back().environment.emplace_back("NCCL_MAX_CTAS", "2");
   }
   add("AndRegistrationsMayDiffer", CheckRegistrations, kRanks, last);
   add("MixWithStagedCalls", CheckRandomScripts, kRanks, options.launches.front());

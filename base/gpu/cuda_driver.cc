@@ -158,9 +158,12 @@ class CudaDriver final : public SharedDriver {
 
   absl::Status Launch(Kernel kernel, int blocks, int threads, std::span<const std::byte> argument,
                       Stream stream) override {
-    const auto bits = std::bit_cast<uintptr_t>(kernel);
-    if ((bits & kMayStartEarly) == 0)
-      return SharedDriver::Launch(kernel, blocks, threads, argument, stream);
+    return SharedDriver::Launch(FunctionOf(kernel), blocks, threads, argument, stream);
+  }
+
+  absl::Status LaunchEarly(Kernel kernel, int blocks, int threads,
+                           std::span<const std::byte> argument, Stream stream) override {
+    if (FunctionOf(kernel) == kernel) return Launch(kernel, blocks, threads, argument, stream);
     CUlaunchAttribute early = {};
     early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     early.value.programmaticStreamSerializationAllowed = 1;
@@ -175,14 +178,17 @@ class CudaDriver final : public SharedDriver {
                                    .attrs = &early,
                                    .numAttrs = 1};
     void* arguments[] = {const_cast<std::byte*>(argument.data())};
-    return Enqueue(cuda_.launch_with, &config, std::bit_cast<Kernel>(bits & ~kMayStartEarly),
-                   arguments, nullptr);
+    return Enqueue(cuda_.launch_with, &config, FunctionOf(kernel), arguments, nullptr);
   }
 
  private:
   // A bit of a Kernel: it waits for the stream's earlier ones by itself
   // (toolchain/device_nvidia.h).
   static constexpr uintptr_t kMayStartEarly = 1;
+
+  static Kernel FunctionOf(Kernel kernel) {
+    return std::bit_cast<Kernel>(std::bit_cast<uintptr_t>(kernel) & ~kMayStartEarly);
+  }
 
   // A stream takes a hardware queue when it first gets work. In driver 580, threads that do so at
   // the same moment may take the same one, and a kernel is then held behind one that waits for it.

@@ -171,6 +171,12 @@ class Driver {
   // A kernel takes one struct by value; `argument` is all of its bytes, copied before the return.
   virtual absl::Status Launch(Kernel kernel, int blocks, int threads,
                               std::span<const std::byte> argument, Stream stream) = 0;
+  // The same, but the GPU may set it up while the stream's last kernel ends. Not for a capture: the
+  // graph would get a kind of edge that fails an application's older queries.
+  virtual absl::Status LaunchEarly(Kernel kernel, int blocks, int threads,
+                                   std::span<const std::byte> argument, Stream stream) {
+    return Launch(kernel, blocks, threads, argument, stream);
+  }
 
   // Graphs, as the library uses them.
   virtual absl::StatusOr<std::optional<Capture>> CaptureOf(Stream stream) = 0;

@@ -47,37 +47,34 @@ CallEncoder::CallEncoder(const LoadedKernels& kernels, const Wiring& wiring, Ker
   }
 }
 
-absl::StatusOr<KernelLaunch> CallEncoder::Encode(std::span<const Call>& calls,
-                                                 std::optional<uint64_t> capture_id) {
+absl::StatusOr<KernelLaunch> CallEncoder::Encode(std::span<const Call>& calls, Replay replay) {
   if (const std::optional<KernelLaunch> batch = EncodeBatch(calls)) return *batch;
   KernelLaunch group{.kernel = kernels_.group, .arguments = BytesOf(group_), .long_arguments = {}};
   group_.word_count = 0;
   size_t taken = 0;
-  bool any_direct = false;
   while (taken < calls.size() && (taken == 0 || (calls[taken].launch_event == nullptr &&
                                                  calls[taken - 1].bias == nullptr))) {
-    const bool direct = EncodeDirect(calls[taken], capture_id);
+    const bool direct = EncodeDirect(calls[taken], replay);
     if (calls.size() == 1 && !direct) break;
     ASSIGN_OR_RETURN(const KernelLaunch one, EncodeOne(calls[taken]));
     if (calls.size() == 1 && one.long_arguments.empty()) {
       calls = {};
-      guarded_capture_ = capture_id;
       lone_.staging_blocks = one.blocks;
       lone_.has_plan = one.kernel == kernels_.plan;
       return KernelLaunch{kernels_.direct,
                           std::max<int>(one.blocks, direct_.direct.lanes),
                           kernels_.block_threads,
                           BytesOf(lone_),
-                          {}};
+                          {},
+                          /*has_guards=*/true};
     }
     if (!AddToGroup(one, direct, group)) break;
-    any_direct |= direct;
+    group.has_guards |= direct;
     ++taken;
   }
-  if (any_direct) guarded_capture_ = capture_id;
   const Call& first = calls.front();
   calls = calls.subspan(std::max<size_t>(taken, 1));
-  if (taken <= 1 && !any_direct) return EncodeOne(first);
+  if (taken <= 1 && !group.has_guards) return EncodeOne(first);
   return group_.word_count == 0 ? KernelLaunch() : group;
 }
 
@@ -99,7 +96,7 @@ std::optional<KernelLaunch> CallEncoder::EncodeBatch(std::span<const Call>& call
       {}};
 }
 
-bool CallEncoder::EncodeDirect(const Call& call, std::optional<uint64_t> capture_id) {
+bool CallEncoder::EncodeDirect(const Call& call, Replay replay) {
   direct_.ended_registrations = wiring_.registry->ended_count();
   if (!wiring_.OffersDirect(call, direct_.direct)) return false;
   const std::optional<PacketLaunch> packets =
@@ -108,8 +105,8 @@ bool CallEncoder::EncodeDirect(const Call& call, std::optional<uint64_t> capture
   direct_.call = ArgumentsOf(call);
   direct_.scalar = call.scalar;
   // Peers keep a buffer until the work issued so far is done, so only a replay can outlive that.
-  direct_.guard_table = capture_id ? wiring_.registry->guard_table() : nullptr;
-  direct_.first_in_graph = capture_id != guarded_capture_;
+  direct_.guard_table = replay != Replay::kNever ? wiring_.registry->guard_table() : nullptr;
+  direct_.first_in_graph = replay == Replay::kWithoutGuards;
   return true;
 }
 

@@ -1,6 +1,7 @@
 // Turns collectives into the arguments of kernels.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <span>
 
@@ -12,12 +13,16 @@
 
 namespace rccl {
 
+// Whether a launch is captured, and if so whether its graph has one with guards yet.
+enum class Replay : uint8_t { kNever, kWithoutGuards, kAfterGuards };
+
 struct KernelLaunch {
   gpu::Kernel kernel = nullptr;  // Null if there is nothing to do.
   int blocks = 0;
   int threads = 0;
   std::span<const std::byte> arguments;
   std::span<const std::byte> long_arguments;  // For KernelState, ahead of the launch.
+  bool has_guards = false;
 };
 
 // Borrows its arguments. A launch that it returns is valid until its next call. Not thread-safe.
@@ -31,8 +36,7 @@ class CallEncoder {
 
   // One launch for as many of `calls` as can share it, which are then dropped from the span. None
   // is empty. Only the first may have a launch event, and only the last a bias.
-  absl::StatusOr<KernelLaunch> Encode(std::span<const Call>& calls,
-                                      std::optional<uint64_t> capture_id);
+  absl::StatusOr<KernelLaunch> Encode(std::span<const Call>& calls, Replay replay);
 
  private:
   absl::StatusOr<KernelLaunch> EncodeOne(const Call& call);
@@ -40,7 +44,7 @@ class CallEncoder {
   std::optional<KernelLaunch> EncodeBatch(std::span<const Call>& calls);
   CallArguments ArgumentsOf(const Call& call) const;
   // Returns whether the rank offers to run the call in place.
-  bool EncodeDirect(const Call& call, std::optional<uint64_t> capture_id);
+  bool EncodeDirect(const Call& call, Replay replay);
   // Returns whether there was room.
   bool AddToGroup(const KernelLaunch& one, bool direct, KernelLaunch& group);
   void AddEntry(GroupArguments::Entry::Kind kind, int blocks, std::span<const std::byte> arguments);
@@ -50,7 +54,6 @@ class CallEncoder {
   KernelState* const state_;
   StatusPage* const status_;
   Scheduler scheduler_;
-  std::optional<uint64_t> guarded_capture_;  // The last one that got a launch with guards.
 
   BatchArguments batch_ = {};
   LoneDirectArguments lone_ = {};

@@ -54,7 +54,8 @@ class BatchRunner {
         return DeviceCall::SetCount(common_, UINT64_MAX);
       }
       const bool together = verdicts == BatchState::kAgrees;
-      const DeviceCall last = call.Later(together ? arguments_.call_count - 1 : 0);
+      const uint32_t more = together ? arguments_.call_count - 1 : 0;
+      const DeviceCall last = call.Later(more, arguments_.items[index + more].size_bytes);
       last.Count();
       if (together) RenewTags(last);
       Move(last, index, together);
@@ -85,7 +86,8 @@ class BatchRunner {
     const Signature signature{arguments_.items[index].size_bytes, common_.signature.kind};
     if (greets) call.Greet(port, signature, offers ? arguments_.digest : 0);
     DeviceCall::Heard heard;
-    if (!call.AwaitGreeting(rank, port, signature, heard)) return BatchState::kFails;
+    if (!call.Later(0, signature.size_bytes).AwaitGreeting(rank, port, signature, heard))
+      return BatchState::kFails;
     return offers && heard.weight == arguments_.digest ? BatchState::kAgrees
                                                        : BatchState::kDeclines;
   }

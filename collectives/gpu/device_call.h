@@ -29,9 +29,11 @@ class DeviceCall {
                    greeted) {}
 
   DEVICE_FUNCTION DeviceCall Greeted() const { return {call_, earlier_calls_, abandoned_, true}; }
-  // The call that comes so many after this one.
-  DEVICE_FUNCTION DeviceCall Later(uint32_t calls) const {
-    return {call_, earlier_calls_ + calls, 0, false};
+  // The call that comes so many after this one, and is like it but for its size.
+  DEVICE_FUNCTION DeviceCall Later(uint32_t calls, uint32_t size_bytes) const {
+    DeviceCall later(call_, earlier_calls_ + calls, 0, false);
+    later.size_bytes_ = size_bytes;
+    return later;
   }
   // Whether one of the `calls` from this one on has to ClearOldPackets.
   DEVICE_FUNCTION bool ClearsWithin(uint32_t calls) const {
@@ -75,8 +77,7 @@ class DeviceCall {
       if (waiting == 0) return true;
       // It had left before this look at its flag, so the flag will never come.
       if ((waiting & departed) != 0) [[unlikely]] {
-        Report(__builtin_ctzll(waiting & departed), KernelReport::kDeparted, 0, call_.signature,
-               {});
+        Report(__builtin_ctzll(waiting & departed), KernelReport::kDeparted, 0, signature(), {});
         return false;
       }
       if (TimeToLook(spins)) [[unlikely]] {
@@ -171,6 +172,10 @@ class DeviceCall {
                              bool greeted)
       : call_(call), earlier_calls_(earlier_calls), abandoned_(abandoned), greeted_(greeted) {}
 
+  DEVICE_FUNCTION Signature signature() const {
+    const Signature first = call_.signature;
+    return {size_bytes_ != 0 ? size_bytes_ : first.size_bytes, first.kind};
+  }
   DEVICE_FUNCTION uint64_t tag() const { return sequence() << 56; }
 
   // Of a call on copy engines in which the neighbour waits for this rank; else null.
@@ -208,6 +213,7 @@ class DeviceCall {
   const uint64_t earlier_calls_;
   const uint64_t abandoned_;
   const bool greeted_;
+  uint32_t size_bytes_ = 0;  // If not that of the arguments' signature.
 };
 
 // What the end of a kernel does for a single call: a call may read an earlier one's result, and a

@@ -162,6 +162,12 @@ absl::Status GpuExecutor::LaunchSome(std::span<const Call>& calls, gpu::Stream s
   return absl::OkStatus();
 }
 
+absl::Status GpuExecutor::Start(gpu::Kernel kernel, int blocks, int threads,
+                                std::span<const std::byte> arguments, gpu::Stream stream) const {
+  return order_.capturing() ? driver_.Launch(kernel, blocks, threads, arguments, stream)
+                            : driver_.LaunchEarly(kernel, blocks, threads, arguments, stream);
+}
+
 absl::Status GpuExecutor::NoteLaunch(const Call& call, gpu::Stream stream) const {
   if (call.launch_event == nullptr) return absl::OkStatus();
   return driver_.Record(static_cast<gpu::Event>(call.launch_event), stream);
@@ -174,16 +180,18 @@ absl::Status GpuExecutor::LaunchKernel(std::span<const Call>& calls, gpu::Stream
   RETURN_IF_ERROR(scope.status());
   const std::span<const Call> all = calls;
   ASSIGN_OR_RETURN(const std::optional<gpu::Capture> capture, driver_.CaptureOf(stream));
-  ASSIGN_OR_RETURN(const KernelLaunch launch,
-                   encoder_.Encode(calls, capture ? std::optional(capture->id) : std::nullopt));
+  const Replay replay = !capture                          ? Replay::kNever
+                        : capture->id == guarded_capture_ ? Replay::kAfterGuards
+                                                          : Replay::kWithoutGuards;
+  ASSIGN_OR_RETURN(const KernelLaunch launch, encoder_.Encode(calls, replay));
   const Call& last = all[all.size() - calls.size() - 1];
   const bool has_work = launch.kernel != nullptr || last.bias != nullptr;
   if (has_work) RETURN_IF_ERROR(order_.Before(stream, capture));
   RETURN_IF_ERROR(NoteLaunch(all.front(), stream));
   if (launch.kernel != nullptr) {
     RETURN_IF_ERROR(SendAhead(launch.long_arguments, 0, stream));
-    RETURN_IF_ERROR(
-        driver_.Launch(launch.kernel, launch.blocks, launch.threads, launch.arguments, stream));
+    RETURN_IF_ERROR(Start(launch.kernel, launch.blocks, launch.threads, launch.arguments, stream));
+    if (capture && launch.has_guards) guarded_capture_ = capture->id;
   }
   if (last.bias != nullptr) RETURN_IF_ERROR(AddBias(last, stream));
   return has_work ? order_.After(stream) : absl::OkStatus();
@@ -194,8 +202,8 @@ absl::Status GpuExecutor::Launch(const Bundle& bundle, gpu::Stream stream) {
   if (!ChooseMail(bundle, wiring_->mail_ports, mail)) return LaunchCouriers(bundle, stream);
   const uint64_t largest = std::ranges::max(bundle.messages, {}, &Message::size_bytes).size_bytes;
   return InOrder(stream, [&] {
-    return driver_.Launch(kernels_->mail, static_cast<int>(bundle.queues.size()),
-                          ThreadsFor(WavesFor(largest)), BytesOf(mail), stream);
+    return Start(kernels_->mail, static_cast<int>(bundle.queues.size()),
+                 ThreadsFor(WavesFor(largest)), BytesOf(mail), stream);
   });
 }
 
@@ -241,8 +249,7 @@ absl::Status GpuExecutor::LaunchCouriers(const Bundle& bundle, gpu::Stream strea
       RETURN_IF_ERROR(SendAhead(queues, 0, stream));
       RETURN_IF_ERROR(SendAhead(messages, queues.size(), stream));
     }
-    return driver_.Launch(kernels_->messages, blocks, ThreadsFor(waves), BytesOf(arguments),
-                          stream);
+    return Start(kernels_->messages, blocks, ThreadsFor(waves), BytesOf(arguments), stream);
   });
 }
 

@@ -78,6 +78,9 @@ class GpuExecutor {
   absl::Status LaunchCouriers(const Bundle& bundle, gpu::Stream stream);
   uint64_t WavesFor(uint64_t copied_bytes) const;
   int ThreadsFor(uint64_t waves) const;
+  // Between the order's Before and After.
+  absl::Status Start(gpu::Kernel kernel, int blocks, int threads,
+                     std::span<const std::byte> arguments, gpu::Stream stream) const;
   absl::Status NoteLaunch(const Call& call, gpu::Stream stream) const;
   absl::Status SendAhead(std::span<const std::byte> bytes, size_t offset, gpu::Stream stream) const;
   absl::Status AddBias(const Call& call, gpu::Stream stream) const;
@@ -98,6 +101,8 @@ class GpuExecutor {
   absl::Mutex mutex_;
   LaunchOrder order_;  // Under the mutex, but for Idle.
   CallEncoder encoder_ ABSL_GUARDED_BY(mutex_);
+  // The last capture that got a launch with guards.
+  std::optional<uint64_t> guarded_capture_ ABSL_GUARDED_BY(mutex_);
   const std::shared_ptr<Traffic> traffic_;
   const Traffic::Registration source_;
 };

@@ -26,6 +26,8 @@ class LaunchOrder {
   // For a caller that has just asked for the stream's `capture`.
   absl::Status Before(gpu::Stream stream, const std::optional<gpu::Capture>& capture);
   absl::Status After(gpu::Stream stream);
+  // Between the two.
+  bool capturing() const { return capturing_ != nullptr; }
 
   // Whether all that was launched or replayed so far has finished.
   absl::StatusOr<bool> Idle() const { return driver_.EventDone(latest_.get()); }
