@@ -56,6 +56,22 @@ struct Element {
   }
 };
 
+// Both as Element::Narrow has them, in the halves of the result.
+template <DataType T>
+DEVICE_FUNCTION uint64_t NarrowTwo(float low, float high) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  if constexpr (T == DataType::kBfloat16) {
+    // The hardware's NaN is 0x7fff, the only result above ours as a signed number.
+    uint32_t bits;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;\nmin.s16x2 %0, %0, %3;"
+        : "=&r"(bits)
+        : "f"(high), "f"(low), "r"(static_cast<uint32_t>(CanonicalNan(T) * 0x10001)));
+    return bits;
+  }
+#endif
+  return Element<T>::Narrow(low) | Element<T>::Narrow(high) << 16;
+}
+
 constexpr bool IsSigned(DataType type) {
   return type == DataType::kInt8 || type == DataType::kInt32 || type == DataType::kInt64;
 }
@@ -94,6 +110,7 @@ DEVICE_FUNCTION uint64_t FoldWords(const Fold& fold, const uint64_t (&words)[kMo
   // Unrolled, the 8-bit types would be most of the code.
   constexpr int kUnroll = E::kBits == 8 ? 1 : 64 / E::kBits;
   uint64_t result = 0;
+  [[maybe_unused]] typename E::Wide previous = {};
 #pragma unroll kUnroll
   for (uint32_t shift = 0; shift < 64; shift += E::kBits) {
     typename E::Wide total = {};
@@ -113,7 +130,13 @@ DEVICE_FUNCTION uint64_t FoldWords(const Fold& fold, const uint64_t (&words)[kMo
     if constexpr (IsInteger(T) && kOp == FoldOp::kWeightedSum) {
       if (fold.divisor != 1) total = DivideTowardZero<T>(fold, total);
     }
-    result |= E::Narrow(total) << shift;
+    if constexpr (E::kBits != 16) {
+      result |= E::Narrow(total) << shift;
+    } else if (shift % 32 == 0) {
+      previous = total;
+    } else {
+      result |= NarrowTwo<T>(previous, total) << (shift - 16);
+    }
   }
   return result;
 }
