@@ -13,12 +13,11 @@ constexpr size_t kStagingBytes = 23 * kMiB;
 constexpr size_t kPacketBytes = 6 * kMiB;
 constexpr size_t kMailBytes = 896 * kKiB;
 
-// Of a GPU's slots, a plan keeps so much in use. More would not stay in the cache between its
-// writer and its reader.
-constexpr size_t kCachedGpuBytes = 6 * kMiB;
+// Larger slots no longer stay in the cache between their writer and their reader. A GPU with few
+// peers or lanes may have larger ones than usual, as far as they all come to kCachedGpuBytes.
+constexpr size_t kUsualGpuSlot = 64 * kKiB;
 constexpr size_t kLargestGpuSlot = 256 * kKiB;
-// Sends use the slots of few peers at a time, so they may have more of each.
-constexpr size_t kGpuSlotForSends = 64 * kKiB;
+constexpr size_t kCachedGpuBytes = 6 * kMiB;
 constexpr size_t kLargestCpuSlot = 128 * kKiB;
 // A lane whose slots are smaller spends its time on flags.
 constexpr size_t kLeastUsefulSlot = 32 * kKiB;
@@ -61,16 +60,14 @@ Geometry Geometry::Choose(const Placement& placement, const Tree& tree, const Bu
   const size_t regions = std::max(placement.largest_host() - (geometry.self_region ? 0 : 1), 1);
 
   size_t largest_slot = kLargestCpuSlot;
-  size_t plan_slot = SIZE_MAX;
   if (budget.on_gpu) {
     layout.header_bytes = RegionLayout::kLine;
     layout.lanes = std::min<size_t>(budget.max_lanes,
                                     kStagingBytes / regions / layout.depth / kLeastUsefulSlot);
     if (placement.host_count() > 1) layout.lanes = std::min(layout.lanes, kMaxLanesAcrossHosts);
-    plan_slot = std::clamp<size_t>(
-        RoundDown(kCachedGpuBytes / regions / layout.lanes / layout.depth, 4 * kKiB),
-        kLeastUsefulSlot, kLargestGpuSlot);
-    largest_slot = std::max(plan_slot, kGpuSlotForSends);
+    largest_slot = std::clamp<size_t>(
+        RoundDown(kCachedGpuBytes / regions / layout.lanes / layout.depth, 4 * kKiB), kUsualGpuSlot,
+        kLargestGpuSlot);
   } else {
     layout.depth = 4;
   }
@@ -79,7 +76,7 @@ Geometry Geometry::Choose(const Placement& placement, const Tree& tree, const Bu
     const size_t port_slots_bytes = kNetBytes / (2 * ports * layout.depth);
     layout.lanes =
         std::min<size_t>(layout.lanes, std::max<size_t>(port_slots_bytes / kLeastNetSlot, 2));
-    plan_slot = largest_slot = std::min(kLargestNetSlot, port_slots_bytes / layout.lanes);
+    largest_slot = std::min(kLargestNetSlot, port_slots_bytes / layout.lanes);
   }
 
   const auto share = [&](size_t total) {
@@ -103,12 +100,10 @@ Geometry Geometry::Choose(const Placement& placement, const Tree& tree, const Bu
                                               kLeastNetSlot, kLargestNetSlot);
 
   const size_t lane_bytes = placement.host_count() > 1 ? kLaneBytesAcrossHosts : kLaneBytes;
-  geometry.capacity = {
-      .max_lanes = layout.lanes,
-      .slot_bytes = static_cast<uint32_t>(std::clamp<size_t>(
-          plan_slot, std::max<size_t>(geometry.spreads.least_slot_bytes, 256), layout.slot_bytes)),
-      .lane_bytes = std::min<uint32_t>(lane_bytes, layout.slot_bytes),
-      .one_shot_bytes = std::min<uint64_t>(8 * kKiB, layout.slot_bytes)};
+  geometry.capacity = {.max_lanes = layout.lanes,
+                       .slot_bytes = layout.slot_bytes,
+                       .lane_bytes = std::min<uint32_t>(lane_bytes, layout.slot_bytes),
+                       .one_shot_bytes = std::min<uint64_t>(8 * kKiB, layout.slot_bytes)};
   geometry.least_direct_bytes = budget.on_gpu ? kLeastDirectOnGpu : kLeastDirectOnCpu;
   // On a GPU an offer costs a fence and a look at its guard: more than a half-filled round.
   geometry.largest_staged_receive = std::max<uint64_t>(
