@@ -57,8 +57,9 @@ DEVICE_FUNCTION void StoreWord(std::byte* to, uint64_t word, uint32_t valid) {
              [&]<typename Unit>(Unit) __attribute__((always_inline)) {
 #pragma unroll
                for (uint32_t at = 0; at < 8; at += sizeof(Unit)) {
-                 if (at < valid)
+                 if (at < valid) {
                    device::Store(As<Unit>(to + at), static_cast<Unit>(word >> (8 * at)));
+                 }
                }
              });
 }

@@ -86,8 +86,9 @@ class BatchRunner {
     const Signature signature{arguments_.items[index].size_bytes, common_.signature.kind};
     if (greets) call.Greet(port, signature, offers ? arguments_.digest : 0);
     DeviceCall::Heard heard;
-    if (!call.Later(0, signature.size_bytes).AwaitGreeting(rank, port, signature, heard))
+    if (!call.Later(0, signature.size_bytes).AwaitGreeting(rank, port, signature, heard)) {
       return BatchState::kFails;
+    }
     return offers && heard.weight == arguments_.digest ? BatchState::kAgrees
                                                        : BatchState::kDeclines;
   }

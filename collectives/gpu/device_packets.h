@@ -243,8 +243,9 @@ class PacketWorker {
       for (uint32_t word = first_; word < exchange_.words(); word += step_) {
         // The shared blocks lie after the first pass's packets.
         const uint32_t packet = area_ + 16 * word;
-        if (!mover_.Receive(word, pass == 0, flag_, packet, packet + 16 * exchange_.words()))
+        if (!mover_.Receive(word, pass == 0, flag_, packet, packet + 16 * exchange_.words())) {
           return;
+        }
       }
     }
   }

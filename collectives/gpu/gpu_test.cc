@@ -100,10 +100,10 @@ TEST(ChoosePacketsTest, IsTheSameOnAllRanksAndNeverOutgrowsThePacketArea) {
 TEST(ChooseBatchTest, TakesLikeCallsUpToTheFirstThatDependsOnAnother) {
   const Placement placement(std::vector<std::string>(4, "host"));
   const RegionLayout layout = Geometry::Choose(placement, Tree(placement), {true, 32}).layout;
-  std::vector<std::byte> memory(200 * 64);
-  std::vector<Call> like;
-  for (size_t i = 0; i < 100; ++i) {
-    like.push_back({.input = &memory[(199 - i) * 64], .output = &memory[i * 64], .count = 64});
+  std::vector<std::byte> memory(size_t{200} * 64);
+  std::vector<Call> like(100);
+  for (size_t i = 0; i < like.size(); ++i) {
+    like[i] = {.input = &memory[(199 - i) * 64], .output = &memory[i * 64], .count = 64};
   }
   BatchArguments batch;
   const auto taken = [&](const std::function<void(Call&)>& change_tenth) -> uint32_t {
@@ -119,7 +119,7 @@ TEST(ChooseBatchTest, TakesLikeCallsUpToTheFirstThatDependsOnAnother) {
   EXPECT_NE(batch.digest, digest);
   EXPECT_EQ(taken([&](Call& call) { call.input = like[2].output + 63; }), 9);
   EXPECT_EQ(taken([&](Call& call) { call.output = like[2].output; }), 9);
-  EXPECT_EQ(taken([&](Call& call) { call.output = &memory[199 * 64]; }), 9);
+  EXPECT_EQ(taken([&](Call& call) { call.output = &memory.back(); }), 9);
   EXPECT_EQ(taken([](Call& call) { call.op = ReduceOp::kMax; }), 9);
   EXPECT_EQ(taken([](Call& call) { call.bias = call.input; }), 9);
   EXPECT_EQ(taken([](Call& call) { call.count = 1 << 30; }), 9);
@@ -242,8 +242,9 @@ class GreetingTagsTest : public PacketFlagsTest {
 // The two lone calls are 256 apart, so their greetings have one place and tag, but other sizes.
 TEST_F(GreetingTagsTest, OldGreetingsAreNotTakenAfterBatches) {
   ASSERT_NO_FATAL_FAILURE(Sum(1));
-  for (const size_t calls : {64, 64, 64, 62})
+  for (const size_t calls : {64, 64, 64, 62}) {
     ASSERT_NO_FATAL_FAILURE(Sum(calls, std::nullopt, calls));
+  }
   ASSERT_NO_FATAL_FAILURE(Sum(3));
   ASSERT_NO_FATAL_FAILURE(Sum(2, /*late_rank=*/1));
 }

@@ -46,8 +46,9 @@ DEVICE_KERNEL(ncclDirect, rccl::LoneDirectArguments) {
   if (argument.attempt.call.state == nullptr) return;
   const rccl::DeviceCall call(argument.attempt.call);
   if (rccl::DirectRunner(argument.attempt, argument.packets.ports, call, direct)
-          .Run(device::kKernelsEndWithRelease))
+          .Run(device::kKernelsEndWithRelease)) {
     return;
+  }
   if (device::BlockIndex() >= argument.staging_blocks) return call.Count();
   if (argument.has_plan) return rccl::LaneRunner(argument.plan, call.Greeted(), lane).Run();
   rccl::RunPackets<rccl::kMaxPacketRanks>(argument.packets, call.Greeted(),

@@ -92,8 +92,9 @@ size_t LikeCalls(std::span<const Call> calls, int rank, int ranks, const RegionL
     if (!alone || alone->exchange.sliced()) break;
     const Footprint own = footprints[count] = Footprint::Of(call, ranks);
     const auto conflicts = [&](const Footprint& other) { return own.Conflicts(other); };
-    if (conflicts(hull) && std::ranges::any_of(std::span(footprints).first(count), conflicts))
+    if (conflicts(hull) && std::ranges::any_of(std::span(footprints).first(count), conflicts)) {
       break;
+    }
     hull.input.Cover(own.input);
     hull.output.Cover(own.output);
   }

@@ -264,8 +264,9 @@ class NcclContender final : public Contender, public Registrar {
       if (own_op) api_.destroy_op(op, comm_);
     };
     return Action([this, arguments = std::move(arguments), op_owner = std::move(op_owner)] {
-      if (arguments.group.size() == 1)
+      if (arguments.group.size() == 1) {
         return Check(Issue(arguments, arguments.group[0]), "the call");
+      }
       ncclResult_t result = api_.group_start();
       for (const Operands& operands : arguments.group) {
         if (result == ncclSuccess) result = Issue(arguments, operands);
