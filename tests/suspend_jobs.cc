@@ -124,7 +124,7 @@ void AddWork(const Rank& rank, const Member& member, Script& script) {
       member, {.count = 300'000, .placement = reference::Placement::kInPlace, .seed = rank.seed()});
   script.AddCall(member, LargeCall(rank, Collective::kAlltoAllv));
   script.AddRing(member, 100);
-  script.AddRing(member, 1'100'000);
+  script.AddRing(member, 100'000);
 }
 
 void RunWork(const Rank& rank, const Member& member, Where where = Where::current()) {

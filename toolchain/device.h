@@ -6,6 +6,8 @@
 //   ThreadIndex, BlockIndex, BlockSize, BlockCount, WaveSize
 //   kKernelsEndWithRelease     whether peers see what earlier kernels wrote, with no fence
 //   Barrier()                  all threads of the block meet, and see each other's accesses
+//   WaveBarrier()              the same for the threads of a wave, which must be a whole one
+//   FromLaneBefore(vector)     for all threads of such a wave; the first gets the last's
 //   Pause()                    belongs in every spin loop
 //   LoadRelaxed, StoreRelaxed  one whole uint64_t, at system scope
 //   LoadSettled                a word of the host's, as it was at the launch or at any time since

@@ -43,7 +43,20 @@ DEVICE_FUNCTION void Barrier() {
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }
 
+DEVICE_FUNCTION void WaveBarrier() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+  __builtin_amdgcn_wave_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+}
+
 DEVICE_FUNCTION void Pause() { __builtin_amdgcn_s_sleep(1); }
+
+DEVICE_FUNCTION Vector FromLaneBefore(Vector value) {
+  const auto address = static_cast<int>(4 * ((ThreadIndex() - 1) % WaveSize()));
+#pragma unroll
+  for (int i = 0; i < 4; ++i) value[i] = __builtin_amdgcn_ds_bpermute(address, value[i]);
+  return value;
+}
 
 DEVICE_FUNCTION uint32_t Pinned(uint32_t value) { return value; }
 

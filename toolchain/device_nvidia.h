@@ -38,7 +38,15 @@ DEVICE_FUNCTION uint32_t WaveSize() { return 32; }
 
 // Unlike bar.sync, this form allows a wave to arrive in parts.
 DEVICE_FUNCTION void Barrier() { asm volatile("barrier.sync 0;" ::: "memory"); }
+DEVICE_FUNCTION void WaveBarrier() { asm volatile("bar.warp.sync 0xffffffff;" ::: "memory"); }
 DEVICE_FUNCTION void Pause() {}
+
+DEVICE_FUNCTION Vector FromLaneBefore(Vector value) {
+  const int lane = static_cast<int>(ThreadIndex()) - 1;  // The hardware takes its low five bits.
+#pragma unroll
+  for (int i = 0; i < 4; ++i) value[i] = __nvvm_shfl_sync_idx_i32(~0U, value[i], lane, 31);
+  return value;
+}
 
 DEVICE_FUNCTION uint32_t Pinned(uint32_t value) {
   asm volatile("" : "+r"(value));

@@ -79,7 +79,7 @@ absl::Status Share::Seal() {
   RETURN_IF_ERROR(communicator->CheckUsable());
   const Wiring& wiring = engine().wiring();
   const auto offer = [&](int neighbour, const Message& receive) -> std::optional<Message> {
-    if (!wiring.registry->any() || receive.size_bytes <= wiring.geometry.largest_staged_receive) {
+    if (!wiring.registry->any() || receive.size_bytes <= wiring.geometry.near_mail.slot_bytes) {
       return std::nullopt;
     }
     const auto registration = wiring.registry->Find({receive.data, receive.size_bytes});
@@ -87,10 +87,12 @@ absl::Status Share::Seal() {
     return Message{registration->AddressIn(neighbour, receive.data),
                    Message::kOffer | registration->guard()};
   };
+  const uint64_t ended_registrations = wiring.registry->ended_count();
   for (std::vector<Call>* calls : {&far_puts, &messages, &far_waits}) {
     if (calls->empty()) continue;
     RETURN_IF_ERROR(Bundle::Append(*calls, wiring.placement, wiring.rank, offer, bundles));
   }
+  for (Bundle& bundle : bundles) bundle.ended_registrations = ended_registrations;
   return absl::OkStatus();
 }
 

@@ -6,16 +6,17 @@
 #include "base/status.h"
 #include "collectives/cpu/waiter.h"
 #include "collectives/reduce/cpu_copy.h"
+#include "collectives/windows/guard.h"
 #include "transport/peer/flags.h"
 
 namespace rccl {
 namespace {
 
 struct HostWords {
-  static uint64_t Settled(uint64_t* word) { return rccl::Acquire(word); }
   static uint64_t Acquire(uint64_t* flag) { return rccl::Acquire(flag); }
   static void Release(uint64_t* flag, uint64_t value) { rccl::Release(flag, value); }
   static void Return(uint64_t* flag, uint64_t value) { rccl::Release(flag, value); }
+  static void Expose(uint64_t* flag, uint64_t value) { rccl::Release(flag, value); }
   static uint64_t Load(const uint64_t* word) { return *word; }
   static void Store(uint64_t* word, uint64_t value) { *word = value; }
 };
@@ -153,8 +154,12 @@ absl::StatusOr<Courier::State> CpuCouriers::Step(Courier& courier) {
   // The pump judges ranks of other hosts, whose last messages may still be on their way.
   const bool near = queue.reach == Queue::kNear;
   const bool departed = near && health_.HasDeparted(queue.peer);
+  const auto holds = [this](uint64_t guard) {
+    uint64_t* table = wiring_.registry->guard_table();
+    return table == nullptr || Guard::Holds(guard, Acquire(table + Guard::Slot(guard)));
+  };
   const Courier::State state = courier.Poll<HostWords>(
-      layouts_, [this](uint32_t i) { return messages_[i]; }, &mail_credits_[queue.link]);
+      layouts_, [this](uint32_t i) { return messages_[i]; }, holds, &mail_credits_[queue.link]);
   const Signature own = Signature::OfMessage(queue.direction == kSend, courier.size_bytes());
   if (state == Courier::State::kMismatch) {
     return health_.FailMismatch(0, own, queue.peer,

@@ -28,6 +28,10 @@ void Pack(const Plan& plan, uint32_t* words) {
   std::memcpy(end, plan.operands, plan.operand_count * sizeof(Operand));
 }
 
+// In place, such a call stores to every rank what it has loaded from its own. Loads in flight
+// beyond a quarter of the usual only crowd the memory.
+bool FansOut(const Call& call) { return call.collective == Collective::kAllGather; }
+
 }  // namespace
 
 CallEncoder::CallEncoder(const LoadedKernels& kernels, const Wiring& wiring, KernelState* state,
@@ -36,13 +40,19 @@ CallEncoder::CallEncoder(const LoadedKernels& kernels, const Wiring& wiring, Ker
       wiring_(wiring),
       state_(state),
       status_(status),
-      scheduler_(wiring.placement, wiring.tree, wiring.rank, wiring.geometry.capacity) {
+      scheduler_(wiring.placement, wiring.tree, wiring.rank, wiring.geometry.capacity),
+      parcel_chooser_{.rank = static_cast<uint32_t>(wiring.rank),
+                      .ranks = static_cast<uint32_t>(wiring.placement.rank_count()),
+                      .lanes = wiring.geometry.layout.lanes,
+                      .block_threads = static_cast<uint32_t>(kernels.block_threads),
+                      .wave_size = static_cast<uint32_t>(kernels.device->properties().wave_size),
+                      .largest_pair = wiring.geometry.capacity.unplanned_pair_bytes} {
   direct_.tally = tally;
   const int ranks = static_cast<int>(wiring.ports.size());
   // A kernel computes addresses from every port, even those that it does not use.
   const Port any = wiring.ports[wiring.self() == 0 ? ranks - 1 : 0];
   for (int rank = 0; rank < kMaxPacketRanks; ++rank) {
-    group_.ports[rank] = packets_.ports[rank] = batch_.ports[rank] =
+    group_.ports[rank] = packets_.ports[rank] = batch_.ports[rank] = parcels_.ports[rank] =
         rank < ranks && rank != wiring.self() ? wiring.ports[rank] : any;
   }
 }
@@ -51,6 +61,7 @@ absl::StatusOr<KernelLaunch> CallEncoder::Encode(std::span<const Call>& calls, R
   if (const std::optional<KernelLaunch> batch = EncodeBatch(calls)) return *batch;
   KernelLaunch group{.kernel = kernels_.group, .arguments = BytesOf(group_), .long_arguments = {}};
   group_.word_count = 0;
+  const Call& first = calls.front();
   size_t taken = 0;
   while (taken < calls.size() && (taken == 0 || (calls[taken].launch_event == nullptr &&
                                                  calls[taken - 1].bias == nullptr))) {
@@ -63,7 +74,7 @@ absl::StatusOr<KernelLaunch> CallEncoder::Encode(std::span<const Call>& calls, R
       lone_.has_plan = one.kernel == kernels_.plan;
       return KernelLaunch{kernels_.direct,
                           std::max<int>(one.blocks, direct_.direct.lanes),
-                          kernels_.block_threads,
+                          kernels_.block_threads >> (FansOut(first) && lone_.has_plan ? 1 : 0),
                           BytesOf(lone_),
                           {},
                           /*has_guards=*/true};
@@ -72,15 +83,14 @@ absl::StatusOr<KernelLaunch> CallEncoder::Encode(std::span<const Call>& calls, R
     group.has_guards |= direct;
     ++taken;
   }
-  const Call& first = calls.front();
   calls = calls.subspan(std::max<size_t>(taken, 1));
-  if (taken <= 1 && !group.has_guards) return EncodeOne(first);
+  if (taken <= 1 && !group.has_guards) return EncodeAlone(first);
   return group_.word_count == 0 ? KernelLaunch() : group;
 }
 
 std::optional<KernelLaunch> CallEncoder::EncodeBatch(std::span<const Call>& calls) {
-  const uint32_t blocks = ChooseBatch(calls, wiring_.rank, wiring_.placement.rank_count(),
-                                      wiring_.geometry.layout, batch_);
+  const uint32_t blocks =
+      ChooseBatch(calls, wiring_.placement.rank_count(), wiring_.geometry.layout, batch_);
   if (blocks == 0) return std::nullopt;
   batch_.call = ArgumentsOf(calls[0]);
   calls = calls.subspan(batch_.call_count);
@@ -97,26 +107,41 @@ std::optional<KernelLaunch> CallEncoder::EncodeBatch(std::span<const Call>& call
 }
 
 bool CallEncoder::EncodeDirect(const Call& call, Replay replay) {
-  direct_.ended_registrations = wiring_.registry->ended_count();
+  const uint64_t ended_registrations = wiring_.registry->ended_count();
   if (!wiring_.OffersDirect(call, direct_.direct)) return false;
   const std::optional<PacketLaunch> packets =
       ChoosePackets(call, wiring_.rank, wiring_.placement.rank_count(), wiring_.geometry.layout);
   if (packets && packets->beats_in_place) return false;
   direct_.call = ArgumentsOf(call);
   direct_.scalar = call.scalar;
-  // Peers keep a buffer until the work issued so far is done, so only a replay can outlive that.
-  direct_.guard_table = replay != Replay::kNever ? wiring_.registry->guard_table() : nullptr;
-  direct_.first_in_graph = replay == Replay::kWithoutGuards;
+  // Smaller tiles, as far as that gives more waves work.
+  const Direct& direct = direct_.direct;
+  const uint64_t wave = kernels_.device->properties().wave_size;
+  const uint64_t share = DivideUp(direct.size_bytes * direct.job_count(),
+                                  uint64_t{direct.lanes} * kernels_.block_threads);
+  direct_.largest_tile =
+      wave * std::bit_ceil(std::clamp<uint64_t>(share, 16, FansOut(call) ? 64 : 128));
+  direct_.guards = GuardsFor(replay, ended_registrations);
   return true;
+}
+
+GuardArguments CallEncoder::GuardsFor(Replay replay, uint64_t ended_registrations) const {
+  // Peers keep a buffer until the work issued so far is done, so only a replay can outlive that.
+  const bool hold =
+      replay == Replay::kNever && wiring_.registry->ended_count() == ended_registrations;
+  return {hold ? nullptr : wiring_.registry->guard_table(), ended_registrations,
+          replay != Replay::kAfterGuards};
 }
 
 bool CallEncoder::AddToGroup(const KernelLaunch& one, bool direct, KernelLaunch& group) {
   using Entry = GroupArguments::Entry;
   if (one.kernel == nullptr) return true;
   const bool is_plan = one.kernel == kernels_.plan;
+  const size_t plan_bytes = plan_.has_parcels
+                                ? sizeof plan_
+                                : offsetof(PlanArguments, words) + size_t{4} * plan_.word_count;
   const std::span staged =
-      one.arguments.first(is_plan ? offsetof(PlanArguments, words) + size_t{4} * plan_.word_count
-                                  : offsetof(PacketArguments, ports));
+      one.arguments.first(is_plan ? plan_bytes : offsetof(PacketArguments, ports));
   const std::span attempt = BytesOf(direct_).first(
       sizeof direct_ - (direct_.direct.pairwise ? 0 : sizeof direct_.direct.pairs));
   const size_t words =
@@ -142,6 +167,29 @@ void CallEncoder::AddEntry(GroupArguments::Entry::Kind kind, int blocks,
       std::bit_cast<uint64_t>(GroupArguments::Entry{words, static_cast<uint16_t>(blocks), kind});
   std::memcpy(group_.words + group_.word_count + 1, arguments.data(), arguments.size());
   group_.word_count += 1 + words;
+}
+
+bool CallEncoder::MayHaveParcels(const Call& call) const {
+  return call.collective == Collective::kAllToAllV && parcel_chooser_.largest_pair != 0;
+}
+
+absl::StatusOr<KernelLaunch> CallEncoder::EncodeAlone(const Call& call) {
+  Parcels& parcels = parcels_.parcels;
+  if (MayHaveParcels(call) && parcel_chooser_.FromPairs(call, parcels)) {
+    parcels_.call = ArgumentsOf(call);
+  } else {
+    ASSIGN_OR_RETURN(const KernelLaunch one, EncodeOne(call));
+    if (one.kernel == nullptr || one.kernel == kernels_.plan ||
+        !parcel_chooser_.FromExchange(call, packets_.exchange, parcels)) {
+      return one;
+    }
+    parcels_.call = packets_.call;
+  }
+  return KernelLaunch{kernels_.parcels,
+                      std::max<int>(parcels.blocks, 1),
+                      static_cast<int>(parcel_chooser_.ThreadsFor(parcels)),
+                      BytesOf(parcels_),
+                      {}};
 }
 
 absl::StatusOr<KernelLaunch> CallEncoder::EncodeOne(const Call& call) {
@@ -171,7 +219,11 @@ absl::StatusOr<KernelLaunch> CallEncoder::EncodeOne(const Call& call) {
   plan_.word_count = PackedWords(plan);
   const bool is_long = plan_.word_count > PlanArguments::kInlineWords;
   Pack(plan, is_long ? long_plan_ : plan_.words);
-  return KernelLaunch{kernels_.plan, static_cast<int>(plan.busy_lanes()), most, BytesOf(plan_),
+  plan_.parcels.blocks = 0;
+  if (MayHaveParcels(call)) parcel_chooser_.FromPairs(call, plan_.parcels);
+  plan_.has_parcels = plan_.parcels.blocks != 0;
+  const uint32_t blocks = std::max(plan.busy_lanes(), plan_.parcels.blocks);
+  return KernelLaunch{kernels_.plan, static_cast<int>(blocks), most, BytesOf(plan_),
                       std::as_bytes(std::span(long_plan_, is_long ? plan_.word_count : 0))};
 }
 

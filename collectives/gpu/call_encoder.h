@@ -8,6 +8,7 @@
 #include "absl/status/status.h"
 #include "collectives/gpu/kernel_arguments.h"
 #include "collectives/gpu/loaded_kernels.h"
+#include "collectives/gpu/parcel_choice.h"
 #include "collectives/schedule/schedule.h"
 #include "collectives/wiring/wiring.h"
 
@@ -37,9 +38,15 @@ class CallEncoder {
   // One launch for as many of `calls` as can share it, which are then dropped from the span. None
   // is empty. Only the first may have a launch event, and only the last a bias.
   absl::StatusOr<KernelLaunch> Encode(std::span<const Call>& calls, Replay replay);
+  // For buffers that were looked up when so many registrations had ended.
+  GuardArguments GuardsFor(Replay replay, uint64_t ended_registrations) const;
 
  private:
+  // By packets or a plan, which other kernels can run too.
   absl::StatusOr<KernelLaunch> EncodeOne(const Call& call);
+  // By any kernel.
+  absl::StatusOr<KernelLaunch> EncodeAlone(const Call& call);
+  bool MayHaveParcels(const Call& call) const;
   // Nothing if the first calls make no batch.
   std::optional<KernelLaunch> EncodeBatch(std::span<const Call>& calls);
   CallArguments ArgumentsOf(const Call& call) const;
@@ -54,7 +61,9 @@ class CallEncoder {
   KernelState* const state_;
   StatusPage* const status_;
   Scheduler scheduler_;
+  const ParcelChooser parcel_chooser_;
 
+  ParcelArguments parcels_ = {};
   BatchArguments batch_ = {};
   LoneDirectArguments lone_ = {};
   PacketArguments& packets_ = lone_.packets;

@@ -23,6 +23,8 @@ DEVICE_FUNCTION uint32_t LowBits(const void* address) {
   return static_cast<uint32_t>(reinterpret_cast<uintptr_t>(address));
 }
 
+DEVICE_FUNCTION uint32_t LaneInWave() { return device::ThreadIndex() % device::WaveSize(); }
+
 DEVICE_FUNCTION uint32_t Lesser(uint32_t a, uint32_t b) { return a < b ? a : b; }
 
 // Calls `job` with a zero of the widest type, of at most 4 bytes, whose size divides `bits`.

@@ -23,12 +23,14 @@ class DeviceCall {
       // Relaxed: launches are ordered, and a store by this very call changes no answer.
       : DeviceCall(call, device::LoadRelaxed(&call.state->abandoned)) {}
 
-  // `greeted`: in an attempt to run it in place.
-  DEVICE_FUNCTION DeviceCall(const CallArguments& call, uint64_t abandoned, bool greeted = false)
+  DEVICE_FUNCTION DeviceCall(const CallArguments& call, uint64_t abandoned)
       : DeviceCall(call, device::Load(&call.state->sequence[device::BlockIndex()]), abandoned,
-                   greeted) {}
+                   false) {}
 
-  DEVICE_FUNCTION DeviceCall Greeted() const { return {call_, earlier_calls_, abandoned_, true}; }
+  // The same call, after an attempt to run it in place if `greeted`.
+  DEVICE_FUNCTION DeviceCall Greeted(bool greeted = true) const {
+    return {call_, earlier_calls_, abandoned_, greeted};
+  }
   // The call that comes so many after this one, and is like it but for its size.
   DEVICE_FUNCTION DeviceCall Later(uint32_t calls, uint32_t size_bytes) const {
     DeviceCall later(call_, earlier_calls_ + calls, 0, false);
@@ -141,14 +143,18 @@ class DeviceCall {
       if (TimeToLook(spins++)) [[unlikely]] {
         posted = PostedSignature(neighbour);
       }
-      device::Pair call = device::LoadPair(from) ^ tag();
-      const device::Pair scalar = device::LoadPair(from + 1) ^ tag();
-      const device::Pair offer = kWithOffer ? device::LoadPair(from + 2) ^ tag() : device::Pair{};
+      device::Pair call = device::LoadPair(from);
+      device::Pair scalar = device::LoadPair(from + 1);
+      device::Pair offer = kWithOffer ? device::LoadPair(from + 2) : device::Pair{tag(), tag()};
+      // Last, so that all the loads take one trip.
+      if (kWithOffer) call[0] = device::LoadAcquire(words);
+      call ^= tag();
+      scalar ^= tag();
+      offer ^= tag();
       if ((call[0] | call[1] | scalar[0] | scalar[1] | offer[0] | offer[1]) >> 56 != 0) {
         if (posted == nullptr) return uint64_t{1} << neighbour;
         call = device::Pair{device::LoadRelaxed(posted), device::LoadRelaxed(posted + 1)};
       }
-      if (kWithOffer) static_cast<void>(device::LoadAcquire(words));
       heard = {scalar[0] | scalar[1] << 32, (scalar[1] & kOffers) != 0,
                __builtin_bit_cast(Offer, offer)};
       agreed = Agree(neighbour, 0, expected, {call[0], call[1]});

@@ -8,10 +8,10 @@
 #include <cstdint>
 
 #include "collectives/gpu/device_call.h"
+#include "collectives/gpu/device_guards.h"
 #include "collectives/gpu/device_moves.h"
 #include "collectives/gpu/kernel_arguments.h"
 #include "collectives/windows/direct.h"
-#include "collectives/windows/guard.h"
 
 namespace rccl {
 
@@ -45,7 +45,8 @@ class DirectRunner {
     if (rank == 0) shared_.declined = shared_.failed = false;
     // The fence and the trip to the host run side by side.
     if (const uint32_t i = device::BlockSize() - 1 - rank; i < 2) {
-      shared_.lapsed[i] = lane() != 0 || !Holds(direct_.guards[i]);
+      shared_.lapsed[i] =
+          lane() != 0 || !GuardHolds(arguments_.guards, *arguments_.call.state, direct_.guards[i]);
     }
     if (call_.cancelled()) [[unlikely]] {
       call_.Skip();
@@ -79,18 +80,6 @@ class DirectRunner {
   static constexpr uint32_t kStepBytes = 1 << 30;
 
   static DEVICE_FUNCTION uint32_t lane() { return device::BlockIndex(); }
-
-  // The table is across the host's bus, so a replay looks at it once if nothing has ended.
-  DEVICE_FUNCTION bool Holds(uint64_t guard) const {
-    const uint64_t* table = arguments_.guard_table;
-    if (table == nullptr) return true;
-    uint64_t* seen = &arguments_.call.state->ended_registrations;
-    const bool first = arguments_.first_in_graph;
-    if (!first && device::LoadRelaxed(seen) == arguments_.ended_registrations) return true;
-    const uint64_t word = device::LoadSettled(table + Guard::Slot(guard));
-    if (first) device::StoreRelaxed(seen, device::LoadSettled(table + Guard::kEndedCount));
-    return Guard::Holds(guard, word);
-  }
 
   DEVICE_FUNCTION Signature SignatureOf(uint32_t rank, Direction direction) const {
     return direct_.SignatureWith(rank, direction, arguments_.call.signature);
@@ -134,7 +123,7 @@ class DirectRunner {
       device::Barrier();
       ForEachTile(shared_.transfers, direct_.job_count(),
                   [&](const Transfer& transfer, uint32_t index) __attribute__((always_inline)) {
-                    Tile tile(transfer, shared_.addresses, index * direct_.lanes + lane());
+                    const Tile tile(transfer, shared_.addresses, index * direct_.lanes + lane());
                     if (!direct_.folds) return tile.Copy();
                     tile.Reduce(arguments_.call.arithmetic.FoldAt(true, true), shared_.weights);
                   });
@@ -145,24 +134,16 @@ class DirectRunner {
   // Lanes take a job's tiles in turn. Each starts on another job, which keeps all links busy.
   DEVICE_FUNCTION void Prepare(uint32_t index, uint64_t done) const {
     std::byte** addresses = shared_.addresses + Direct::FirstAddress(index);
-    const Direct::Job job =
-        direct_.JobAt((index + lane()) % direct_.job_count(), done, shared_.heard, addresses);
+    const Direct::Job job = direct_.JobAt(direct_.pairwise ? (index + lane()) % direct_.ranks : 0,
+                                          done, shared_.heard, addresses);
     const Move move{.first_operand = static_cast<uint16_t>(Direct::FirstAddress(index)),
                     .source_count = job.source_count,
                     .target_count = job.target_count,
                     .flags = static_cast<uint8_t>(direct_.folds ? Move::kFolds : 0)};
     Transfer transfer = MakeTransfer(
         move, arguments_.call.arithmetic,
-        job.size_bytes < kStepBytes ? static_cast<uint32_t>(job.size_bytes) : kStepBytes, job.skew);
-    // Smaller tiles, as far as that gives more waves work.
-#pragma unroll 1
-    while (uint64_t{2} * transfer.tiles * direct_.job_count() * device::WaveSize() <=
-               uint64_t{device::BlockSize()} * direct_.lanes &&
-           1U << transfer.tile_shift > 16 * device::WaveSize()) {
-      --transfer.tile_shift;
-      transfer.tiles =
-          (transfer.size_bytes + (1U << transfer.tile_shift) - 1) >> transfer.tile_shift;
-    }
+        job.size_bytes < kStepBytes ? static_cast<uint32_t>(job.size_bytes) : kStepBytes, job.skew,
+        arguments_.largest_tile);
     transfer.tiles = (transfer.tiles + direct_.lanes - 1 - lane()) / direct_.lanes;
     shared_.transfers[index] = transfer;
   }

@@ -102,8 +102,8 @@ DEVICE_FUNCTION Bits DivideTowardZero(const Fold& fold, Bits sum) {
 }
 
 // kOp is kWeightedSum, which with unit weights is also the plain sum; kProduct; or kMax for either
-// extreme. There are `count` words, and at least kLeast. `weight` maps a source to its weight.
-template <DataType T, FoldOp kOp, int kLeast = 1, int kMost, typename Weight>
+// extreme. There are `count` words. `weight` maps a source to its weight.
+template <DataType T, FoldOp kOp, int kMost, typename Weight>
 DEVICE_FUNCTION uint64_t FoldWords(const Fold& fold, const uint64_t (&words)[kMost], int count,
                                    const Weight& weight) {
   using E = Element<T>;
@@ -116,7 +116,7 @@ DEVICE_FUNCTION uint64_t FoldWords(const Fold& fold, const uint64_t (&words)[kMo
     typename E::Wide total = {};
 #pragma unroll
     for (int k = 0; k < kMost; ++k) {
-      if (k >= kLeast && k >= count) continue;
+      if (k > 0 && k >= count) continue;
       typename E::Wide value = E::Widen(words[k] >> shift);
       if constexpr (kOp == FoldOp::kWeightedSum) {
         value *= E::FromWeight(weight(k));

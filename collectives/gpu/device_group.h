@@ -64,7 +64,7 @@ DEVICE_FUNCTION void RunGroup(const GroupArguments& group, GroupState& shared) {
       // With this count the next kernel cannot take itself for a call that gave up.
       return DeviceCall::SetCount(common, UINT64_MAX);
     }
-    const DeviceCall call(common, 0, greeted);
+    const DeviceCall call = DeviceCall(common, 0).Greeted(greeted);
     greeted = false;
     if (entry.kind == GroupArguments::Entry::kDirect) {
       greeted = !DirectRunner(direct, group.ports, call, shared.direct).Run(/*released=*/false);

@@ -7,6 +7,7 @@
 
 #include <cstdint>
 
+#include "collectives/gpu/device_guards.h"
 #include "collectives/gpu/device_moves.h"
 #include "collectives/gpu/device_status.h"
 #include "collectives/gpu/kernel_arguments.h"
@@ -16,9 +17,6 @@ namespace rccl {
 
 // A courier's Memory.
 struct CourierWords {
-  static DEVICE_FUNCTION uint64_t Settled(const uint64_t* word) {
-    return device::LoadSettled(word);
-  }
   static DEVICE_FUNCTION uint64_t Acquire(const uint64_t* flag) {
     return device::LoadAcquire(flag);
   }
@@ -28,8 +26,13 @@ struct CourierWords {
   static DEVICE_FUNCTION void Return(uint64_t* flag, uint64_t value) {
     device::StoreAfterLoads(flag, value);
   }
-  static DEVICE_FUNCTION uint64_t Load(const uint64_t* word) { return device::Load(word); }
-  static DEVICE_FUNCTION void Store(uint64_t* word, uint64_t value) { device::Store(word, value); }
+  static DEVICE_FUNCTION void Expose(uint64_t* flag, uint64_t value) {
+    device::kKernelsEndWithRelease ? Store(flag, value) : Release(flag, value);
+  }
+  static DEVICE_FUNCTION uint64_t Load(const uint64_t* word) { return device::LoadRelaxed(word); }
+  static DEVICE_FUNCTION void Store(uint64_t* word, uint64_t value) {
+    device::StoreRelaxed(word, value);
+  }
 };
 
 // For a courier that has found a mismatch, or else waits for a rank that has left.
@@ -46,15 +49,6 @@ DEVICE_FUNCTION void ReportCourier(StatusPage* status, const Courier& courier,
 
 DEVICE_FUNCTION void AbandonMessages(KernelState& state) {
   device::StoreRelaxed(&state.abandoned, UINT64_MAX);
-}
-
-// Of `addresses[first]` to the next of them.
-DEVICE_FUNCTION Transfer MakeCopy(uint32_t first, uint32_t size_bytes,
-                                  std::byte* const* addresses) {
-  const Move move{
-      .first_operand = static_cast<uint16_t>(first), .source_count = 1, .target_count = 1};
-  return MakeTransfer(move, {}, size_bytes,
-                      (LowBits(addresses[first]) | LowBits(addresses[first + 1])) % 16);
 }
 
 // A block's shared memory.
@@ -167,7 +161,8 @@ class PostRunner {
     const bool departed = queue.reach == Queue::kNear && (shared_.departed >> queue.link & 1) != 0;
     const Courier::State state = shared_.states[i] = courier.Poll<CourierWords>(
         arguments_.layouts,
-        [&](uint32_t index) { return Item<Message>(arguments_.queue_count + index); });
+        [&](uint32_t index) { return Item<Message>(arguments_.queue_count + index); },
+        [&](uint64_t guard) { return GuardHolds(arguments_.guards, state_, guard); });
     shared_.transfers[i].tiles = 0;
     if (state == kDone) {
       if (device::BlockIndex() == 0) device::Store(MailCount(queue), courier.counts().mail);

@@ -11,14 +11,17 @@
 #include "collectives/call/arithmetic.h"
 #include "collectives/gpu/device_access.h"
 #include "collectives/gpu/device_fold.h"
+#include "collectives/gpu/device_skew.h"
+#include "collectives/gpu/device_sums.h"
 #include "collectives/schedule/plan.h"
 
 namespace rccl {
 
 // A thread has this many 16-byte loads in flight, from one source or from several.
 inline constexpr uint32_t kLoadsInFlight = 8;
-// Or this many narrower ones, where addresses are not aligned. More would spill.
-inline constexpr uint32_t kNarrowLoadsInFlight = 16;
+// A tile that is not aligned has fewer rows of them, since shifting takes registers.
+inline constexpr uint32_t kSkewedCopyRows = 4;
+inline constexpr uint32_t kSkewedSumRows = 2;
 
 // A move in one round. Trivial, for shared memory.
 struct alignas(16) Transfer {
@@ -33,18 +36,20 @@ struct alignas(16) Transfer {
   bool common_sum;     // A fold common enough to have code of its own. The rest go by 8-byte words.
 };
 
+// `largest_tile` is a power of two, and at least 16 bytes for each thread of a wave.
 DEVICE_FUNCTION Transfer MakeTransfer(const Move& move, const Arithmetic& arithmetic,
-                                      uint32_t size_bytes, uint8_t skew) {
+                                      uint32_t size_bytes, uint8_t skew,
+                                      uint32_t largest_tile = UINT32_MAX) {
   const uint32_t sources = move.source_count;
   const bool common_sum =
       skew % SizeBytes(arithmetic.type) == 0 && sources > 1 && arithmetic.op == FoldOp::kSum &&
       (arithmetic.type == DataType::kFloat32 || arithmetic.type == DataType::kBfloat16 ||
        arithmetic.type == DataType::kFloat16);
-  uint32_t thread_bytes = 16 * kLoadsInFlight;
-  if ((move.flags & Move::kFolds) != 0) {
-    thread_bytes = common_sum ? thread_bytes >> (sources <= 2 ? 1 : sources <= 4 ? 2 : 3) : 8;
-  }
-  const uint32_t tile_bytes = thread_bytes * device::WaveSize();
+  const bool folds = (move.flags & Move::kFolds) != 0;
+  uint32_t rows = kLoadsInFlight >> (sources <= 1 ? 0 : sources <= 2 ? 1 : sources <= 4 ? 2 : 3);
+  if (skew != 0) rows = folds ? kSkewedSumRows : kSkewedCopyRows;
+  const uint32_t thread_bytes = folds && !common_sum ? 8 : 16 * rows;
+  const uint32_t tile_bytes = Lesser(thread_bytes * device::WaveSize(), largest_tile);
   const auto shift = static_cast<uint8_t>(__builtin_ctz(tile_bytes));
   return {size_bytes,
           (size_bytes + tile_bytes - 1) >> shift,
@@ -57,7 +62,16 @@ DEVICE_FUNCTION Transfer MakeTransfer(const Move& move, const Arithmetic& arithm
           common_sum};
 }
 
-// One thread's part of one tile of a transfer.
+// Of `addresses[first]` to the next of them.
+DEVICE_FUNCTION Transfer MakeCopy(uint32_t first, uint32_t size_bytes,
+                                  std::byte* const* addresses) {
+  const Move move{
+      .first_operand = static_cast<uint16_t>(first), .source_count = 1, .target_count = 1};
+  return MakeTransfer(move, {}, size_bytes,
+                      (LowBits(addresses[first]) | LowBits(addresses[first + 1])) % 16);
+}
+
+// One thread's part of one tile of a transfer. A whole wave works on it.
 class Tile {
  public:
   DEVICE_FUNCTION Tile(const Transfer& transfer, std::byte* const* addresses, uint32_t index)
@@ -69,29 +83,37 @@ class Tile {
         begin_(index << transfer.tile_shift),
         end_(Lesser((index + 1) << transfer.tile_shift, transfer.size_bytes)) {}
 
-  DEVICE_FUNCTION void Copy() {
-    if (skew_ == 0) {
-      CopyUnits<device::Vector, kLoadsInFlight>();
-    } else if (skew_ % 4 == 0) {
-      CopyUnits<uint32_t, kNarrowLoadsInFlight>();
-    } else if (skew_ % 2 == 0) {
-      CopyUnits<uint16_t, kNarrowLoadsInFlight>();
+  DEVICE_FUNCTION void Copy() const {
+    if (skew_ != 0) [[unlikely]] {
+      return CopySkewed();
     }
-    if (begin_ < end_) CopyUnits<uint8_t, kNarrowLoadsInFlight>();
+    const uint32_t at = begin_ + 16 * LaneInWave();
+    if (const uint32_t end = whole_end(); at < end) {
+      device::Vector rows[kLoadsInFlight] = {};
+      LoadRows(0, at, end - at, rows);
+      StoreRows(at, end - at, rows);
+    }
+    if (const uint32_t rest = whole_end() + LaneInWave(); rest < end_) [[unlikely]] {
+      StoreUnit(rest, device::Load(As<uint8_t>(sources_[0] + rest)));
+    }
   }
 
   // `weights` has one for each source; a kSum needs unit weights.
-  DEVICE_FUNCTION void Reduce(const Fold& fold, const uint64_t* weights) {
+  DEVICE_FUNCTION void Reduce(const Fold& fold, const uint64_t* weights) const {
     if (common_sum_) {
-      if (fold.type == DataType::kFloat32) {
-        Sum<DataType::kFloat32>(weights);
-      } else if (fold.type == DataType::kBfloat16) {
-        Sum<DataType::kBfloat16>(weights);
+      if (skew_ != 0) [[unlikely]] {
+        return WithCommonType(
+            fold.type, [&]<DataType T>() __attribute__((always_inline)) { SumSkewed<T>(weights); });
+      }
+      if (source_count_ == 2) {
+        Sum<2>(fold.type, weights);
+      } else if (source_count_ <= 4) {
+        Sum<4>(fold.type, weights);
       } else {
-        Sum<DataType::kFloat16>(weights);
+        Sum<8>(fold.type, weights);
       }
     }
-    const uint32_t at = begin_ + 8 * lane();
+    const uint32_t at = (common_sum_ ? whole_end() : begin_) + 8 * LaneInWave();
     if (at >= end_) return;
     uint64_t words[kMaxFoldSources] = {};
 #pragma unroll
@@ -105,132 +127,116 @@ class Tile {
   }
 
  private:
-  static DEVICE_FUNCTION uint32_t lane() { return device::ThreadIndex() % device::WaveSize(); }
+  static DEVICE_FUNCTION uint32_t step() { return 16 * device::WaveSize(); }
+  DEVICE_FUNCTION uint32_t whole_end() const { return end_ - end_ % 16; }
   DEVICE_FUNCTION std::byte* target(int index) const { return sources_[source_count_ + index]; }
-
-  template <typename Unit>
-  static DEVICE_FUNCTION Unit Load(const std::byte* from) {
-    if constexpr (sizeof(Unit) == 16) {
-      return device::Load16(from);
-    } else {
-      return device::Load(As<Unit>(from));
-    }
+  // kSources is the least of 2, 4 and 8 that is enough.
+  template <int kSources>
+  DEVICE_FUNCTION bool HasSource(int index) const {
+    return index <= kSources / 2 || index < source_count_;
   }
 
-  template <typename Unit>
-  static DEVICE_FUNCTION void Store(std::byte* to, Unit value) {
-    if constexpr (sizeof(Unit) == 16) {
-      device::Store16(to, value);
-    } else {
-      device::Store(As<Unit>(to), value);
-    }
-  }
-
-  // The functions below do the whole units of the tile, and leave `begin_` at what remains.
-
-  template <typename Unit, uint32_t kBatch>
-  DEVICE_FUNCTION void CopyUnits() {
-    const uint32_t end = end_ - end_ % sizeof(Unit);
-    const uint32_t step = device::WaveSize() * sizeof(Unit);
-#pragma unroll 1
-    for (uint32_t at = begin_ + lane() * sizeof(Unit); at < end; at += kBatch * step) {
-      const std::byte* from = sources_[0] + at;
-      const uint32_t rest = end - at;
-      Unit units[kBatch] = {};
+  // Each of these two has the rows that lie within `rest` bytes of `at`.
+  template <uint32_t kRows>
+  DEVICE_FUNCTION void LoadRows(int source, uint32_t at, uint32_t rest,
+                                device::Vector (&rows)[kRows]) const {
+    const std::byte* from = sources_[source] + at;
 #pragma unroll
-      for (uint32_t u = 0; u < kBatch; ++u) {
-        if (u * step < rest) units[u] = Load<Unit>(from + size_t{u} * step);
-      }
-      StoreAll(at, rest, units);
-    }
-    begin_ = end;
-  }
-
-  template <DataType T>
-  DEVICE_FUNCTION void Sum(const uint64_t* weights) {
-    if (skew_ == 0) [[likely]] {
-      SumUnits<T, device::Vector>(weights);
-    } else {
-      SumUnits<T, std::conditional_t<SizeBytes(T) == 4, uint32_t, uint16_t>>(weights);
+    for (uint32_t row = 0; row < kRows; ++row) {
+      if (row * step() < rest) rows[row] = device::Load16(from + size_t{row} * step());
     }
   }
 
-  template <DataType T, typename Unit>
-  DEVICE_FUNCTION void SumUnits(const uint64_t* weights) {
-    const uint32_t end = end_ - end_ % sizeof(Unit);
-    if (source_count_ == 2) {
-      SumUnits<T, Unit, 2>(weights, end);
-    } else if (source_count_ <= 4) {
-      SumUnits<T, Unit, 4>(weights, end);
-    } else {
-      SumUnits<T, Unit, 8>(weights, end);
-    }
-    begin_ = end;
-  }
-
-  template <DataType T, typename Unit, int kSources>
-  DEVICE_FUNCTION void SumUnits(const uint64_t* weights, uint32_t end) const {
-    constexpr int kLeast = kSources / 2 + 1;
-    constexpr uint32_t kBatch =
-        (sizeof(Unit) == 16 ? kLoadsInFlight : kNarrowLoadsInFlight) / kSources;
-    const uint32_t step = device::WaveSize() * sizeof(Unit);
-#pragma unroll 1
-    for (uint32_t at = begin_ + lane() * sizeof(Unit); at < end; at += kBatch * step) {
-      const uint32_t rest = end - at;
-      Unit units[kBatch][kSources] = {};
-#pragma unroll
-      for (int k = 0; k < kSources; ++k) {
-        if (k >= kLeast && k >= source_count_) continue;
-        const std::byte* from = sources_[k] + at;
-#pragma unroll
-        for (uint32_t u = 0; u < kBatch; ++u) {
-          if (u * step < rest) units[u][k] = Load<Unit>(from + size_t{u} * step);
-        }
-      }
-      Unit sums[kBatch];
-#pragma unroll
-      for (uint32_t u = 0; u < kBatch; ++u) sums[u] = SumOf<T, kLeast>(units[u], weights);
-      StoreAll(at, rest, sums);
-      if constexpr (sizeof(Unit) == 16) break;  // A batch is a whole tile.
-    }
-  }
-
-  template <DataType T, int kLeast, typename Unit, int kSources>
-  DEVICE_FUNCTION Unit SumOf(const Unit (&units)[kSources], const uint64_t* weights) const {
-    device::Pair sum = {};
-#pragma unroll
-    for (int half = 0; half < (sizeof(Unit) == 16 ? 2 : 1); ++half) {
-      uint64_t words[kSources];
-#pragma unroll
-      for (int k = 0; k < kSources; ++k) {
-        if constexpr (sizeof(Unit) == 16) {
-          words[k] = __builtin_bit_cast(device::Pair, units[k])[half];
-        } else {
-          words[k] = units[k];
-        }
-      }
-      sum[half] = FoldWords<T, FoldOp::kWeightedSum, kLeast>(Fold{}, words, source_count_,
-                                                             [&](int k) { return weights[k]; });
-    }
-    if constexpr (sizeof(Unit) == 16) {
-      return __builtin_bit_cast(Unit, sum);
-    } else {
-      return static_cast<Unit>(sum[0]);
-    }
-  }
-
-  // To each target, those of a wave's batch that lie within `rest` bytes of `at`.
-  template <typename Unit, uint32_t kBatch>
-  DEVICE_FUNCTION void StoreAll(uint32_t at, uint32_t rest, const Unit (&units)[kBatch]) const {
-    const uint32_t step = device::WaveSize() * sizeof(Unit);
+  template <uint32_t kRows>
+  DEVICE_FUNCTION void StoreRows(uint32_t at, uint32_t rest,
+                                 const device::Vector (&rows)[kRows]) const {
 #pragma unroll 1
     for (int t = 0; t < target_count_; ++t) {
       std::byte* to = target(t) + at;
 #pragma unroll
-      for (uint32_t u = 0; u < kBatch; ++u) {
-        if (u * step < rest) Store(to + size_t{u} * step, units[u]);
+      for (uint32_t row = 0; row < kRows; ++row) {
+        if (row * step() < rest) device::Store16(to + size_t{row} * step(), rows[row]);
       }
     }
+  }
+
+  template <typename Unit>
+  DEVICE_FUNCTION void StoreUnit(uint32_t at, Unit unit) const {
+#pragma unroll 1
+    for (int t = 0; t < target_count_; ++t) device::Store(As<Unit>(target(t) + at), unit);
+  }
+
+  DEVICE_FUNCTION void CopySkewed() const {
+    const SkewedTile tile(begin_, end_);
+    device::Vector rows[kSkewedCopyRows] = {};
+    tile.Load(sources_[0], rows);
+    const uint32_t indices[] = {LaneInWave(), LaneInWave() + device::WaveSize()};
+    uint8_t edges[2] = {};
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      if (!tile.HasEdge(indices[i])) continue;
+      edges[i] = device::Load(As<uint8_t>(sources_[0] + tile.EdgeAt(indices[i])));
+    }
+    SkewedTile::Settle(sources_[0], rows);
+#pragma unroll 1
+    for (int t = 0; t < target_count_; ++t) tile.Store(target(t), rows);
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      if (tile.HasEdge(indices[i])) StoreUnit(tile.EdgeAt(indices[i]), edges[i]);
+    }
+  }
+
+  template <int kSources>
+  DEVICE_FUNCTION void Sum(DataType type, const uint64_t* weights) const {
+    const uint32_t at = begin_ + 16 * LaneInWave();
+    const uint32_t end = whole_end();
+    if (at >= end) return;
+    device::Vector terms[kSources][kLoadsInFlight / kSources] = {};
+#pragma unroll
+    for (int k = 0; k < kSources; ++k) {
+      if (HasSource<kSources>(k)) LoadRows(k, at, end - at, terms[k]);
+    }
+    device::Vector sums[kLoadsInFlight / kSources];
+    SumRows(type, terms, source_count_, weights, sums);
+    StoreRows(at, end - at, sums);
+  }
+
+  // One source after another, each loaded while the one before is added.
+  template <DataType T>
+  DEVICE_FUNCTION void SumSkewed(const uint64_t* weights) const {
+    using Unit = std::conditional_t<SizeBytes(T) == 4, uint32_t, uint16_t>;
+    struct Term {
+      device::Vector rows[kSkewedSumRows];
+      Unit edge;
+    };
+    const SkewedTile tile(begin_, end_);
+    const uint32_t index = LaneInWave() * sizeof(Unit);
+    const auto load = [&](const std::byte* source, Term& term) __attribute__((always_inline)) {
+      tile.Load(source, term.rows);
+      if (tile.HasEdge(index)) term.edge = device::Load(As<Unit>(source + tile.EdgeAt(index)));
+    };
+    RunningSum<T> sums[kSkewedSumRows];
+    RunningSum<T> edge_sum;
+    Term next = {};
+    load(sources_[0], next);
+#pragma unroll 1
+    for (int k = 0; k < source_count_; ++k) {
+      Term term = next;
+      SkewedTile::Settle(sources_[k], term.rows);
+      next = {};
+      if (k + 1 < source_count_) load(sources_[k + 1], next);
+#pragma unroll
+      for (uint32_t row = 0; row < kSkewedSumRows; ++row) sums[row].Add(term.rows[row], weights[k]);
+      edge_sum.Add(device::Vector{term.edge}, weights[k]);
+    }
+    device::Vector rows[kSkewedSumRows];
+#pragma unroll
+    for (uint32_t row = 0; row < kSkewedSumRows; ++row) rows[row] = sums[row].Result();
+    // A target may be a source, and the edges overlap the rest.
+    device::WaveBarrier();
+#pragma unroll 1
+    for (int t = 0; t < target_count_; ++t) tile.Store(target(t), rows);
+    if (tile.HasEdge(index)) StoreUnit(tile.EdgeAt(index), static_cast<Unit>(edge_sum.Result()[0]));
   }
 
   std::byte* const* sources_;  // The targets follow them.
@@ -238,7 +244,7 @@ class Tile {
   const int target_count_;
   const uint32_t skew_;
   const bool common_sum_;
-  uint32_t begin_;
+  const uint32_t begin_;
   const uint32_t end_;
 };
 

@@ -15,6 +15,29 @@
 
 namespace rccl {
 
+// A word of data on its way: each half of it, and a flag beside each.
+class Packet {
+ public:
+  Packet() = default;
+  DEVICE_FUNCTION Packet(uint64_t word, uint32_t flag)
+      : parts_{static_cast<uint32_t>(word), flag, static_cast<uint32_t>(word >> 32), flag} {}
+
+  DEVICE_FUNCTION void Load(const std::byte* from) {
+    parts_ = __builtin_bit_cast(device::Vector, device::LoadPair(As<device::Pair>(from)));
+  }
+  DEVICE_FUNCTION void Store(std::byte* to) const {
+    device::StorePair(As<device::Pair>(to), __builtin_bit_cast(device::Pair, parts_));
+  }
+
+  DEVICE_FUNCTION bool Has(uint32_t flag) const {
+    return ((parts_[1] ^ flag) | (parts_[3] ^ flag)) == 0;
+  }
+  DEVICE_FUNCTION uint64_t word() const { return parts_[0] | uint64_t{parts_[2]} << 32; }
+
+ private:
+  device::Vector parts_;
+};
+
 // Moves single words of an Exchange among at most kRanks ranks. One thread handles the same word of
 // every block, which makes it safe in place with no barrier. A `packet` is an offset in the
 // regions.
@@ -59,10 +82,8 @@ class PacketMover {
                            const uint64_t (&values)[kRanks]) const {
 #pragma unroll
     for (int rank = 0; rank < kRanks; ++rank) {
-      const device::Vector halves = {static_cast<uint32_t>(values[rank]), flag,
-                                     static_cast<uint32_t>(values[rank] >> 32), flag};
-      auto* to = As<device::Pair>(ports_[rank].out + packet);
-      if (Has(ranks, rank)) device::StorePair(to, __builtin_bit_cast(device::Pair, halves));
+      std::byte* to = ports_[rank].out + packet;
+      if (Has(ranks, rank)) Packet(values[rank], flag).Store(to);
     }
   }
 
@@ -166,31 +187,22 @@ class PacketMover {
   // Fills the values of `ranks`.
   DEVICE_FUNCTION bool Take(uint32_t ranks, uint32_t packet, uint32_t flag,
                             uint64_t (&values)[kRanks]) const {
-    device::Vector halves[kRanks];
+    Packet packets[kRanks];
 #pragma unroll
-    for (int rank = 0; rank < kRanks; ++rank) {
-      halves[rank] = device::Vector{static_cast<uint32_t>(values[rank]), flag,
-                                    static_cast<uint32_t>(values[rank] >> 32), flag};
-    }
+    for (int rank = 0; rank < kRanks; ++rank) packets[rank] = Packet(values[rank], flag);
     const bool came = call_.Await([&]() -> uint64_t {
 #pragma unroll
       for (int rank = 0; rank < kRanks; ++rank) {
-        const auto* from = As<device::Pair>(ports_[rank].in + packet);
-        if (Has(ranks, rank)) {
-          halves[rank] = __builtin_bit_cast(device::Vector, device::LoadPair(from));
-        }
+        const std::byte* from = ports_[rank].in + packet;
+        if (Has(ranks, rank)) packets[rank].Load(from);
       }
       uint32_t missing = 0;
 #pragma unroll
-      for (int rank = 0; rank < kRanks; ++rank) {
-        missing |= ((halves[rank][1] ^ flag) | (halves[rank][3] ^ flag)) != 0 ? 1U << rank : 0;
-      }
+      for (int rank = 0; rank < kRanks; ++rank) missing |= packets[rank].Has(flag) ? 0 : 1U << rank;
       return missing;
     });
 #pragma unroll
-    for (int rank = 0; rank < kRanks; ++rank) {
-      values[rank] = halves[rank][0] | uint64_t{halves[rank][2]} << 32;
-    }
+    for (int rank = 0; rank < kRanks; ++rank) values[rank] = packets[rank].word();
     return came;
   }
 
@@ -262,7 +274,13 @@ class PacketWorker {
 };
 
 // Block 0's last threads exchange the greetings, beside the data's trip. Unless the block is full
-// they do nothing else.
+// they do nothing else. The other threads get this rank itself.
+DEVICE_FUNCTION uint32_t PeerToGreet(const CallArguments& arguments) {
+  const uint32_t peer = device::BlockSize() - 1 - device::ThreadIndex();
+  const uint32_t self = arguments.self;
+  return device::BlockIndex() == 0 && peer < arguments.neighbour_count ? peer : self;
+}
+
 template <int kRanks>
 DEVICE_FUNCTION void RunPackets(const PacketArguments& arguments, const DeviceCall& call,
                                 uint32_t blocks) {
@@ -273,9 +291,7 @@ DEVICE_FUNCTION void RunPackets(const PacketArguments& arguments, const DeviceCa
       blocks * workers);
   worker.SendAll();
   if (call.cancelled()) return call.Skip();
-  if (const uint32_t peer = device::BlockSize() - 1 - thread;
-      device::BlockIndex() == 0 && peer < arguments.call.neighbour_count &&
-      peer != arguments.call.self) {
+  if (const uint32_t peer = PeerToGreet(arguments.call); peer != arguments.call.self) {
     const Port port = arguments.ports[peer];
     DeviceCall::Heard heard;
     call.Greet(port, arguments.call.signature, 0);

@@ -9,6 +9,7 @@
 
 #include "collectives/gpu/device_call.h"
 #include "collectives/gpu/device_moves.h"
+#include "collectives/gpu/device_parcels.h"
 #include "collectives/gpu/kernel_arguments.h"
 
 namespace rccl {
@@ -46,6 +47,9 @@ class LaneRunner {
     device::Barrier();
     call_.Count();
     if (lane().index == 0) Greet();
+    if (arguments_.has_parcels) [[unlikely]] {
+      parcel_worker().SendAll();
+    }
     const uint32_t rounds = shared_.rounds;
 #pragma unroll 1
     for (uint32_t round = 0;; ++round) {
@@ -62,6 +66,9 @@ class LaneRunner {
       device::Barrier();
     }
     Finish(rounds);
+    if (arguments_.has_parcels) [[unlikely]] {
+      parcel_worker().ReceiveAll();
+    }
   }
 
  private:
@@ -83,6 +90,9 @@ class LaneRunner {
   }
 
   DEVICE_FUNCTION Lane lane() const { return {device::BlockIndex(), outline_.lanes}; }
+  DEVICE_FUNCTION ParcelWorker parcel_worker() const {
+    return {arguments_.call, arguments_.parcels, shared_.ports, call_};
+  }
   DEVICE_FUNCTION bool IsRemote(uint32_t link) const {
     return link >= arguments_.call.neighbour_count;
   }
@@ -275,7 +285,7 @@ class LaneRunner {
   }
 
   DEVICE_FUNCTION void RunTile(const Transfer& transfer, uint32_t index) const {
-    Tile tile(transfer, shared_.addresses, index);
+    const Tile tile(transfer, shared_.addresses, index);
     if ((transfer.flags & Move::kFolds) == 0) return tile.Copy();
     const bool lowest = (transfer.flags & Move::kLowest) != 0;
     tile.Reduce(arguments_.call.arithmetic.FoldAt(lowest, (transfer.flags & Move::kTopmost) != 0),

@@ -27,14 +27,14 @@ DEVICE_FUNCTION void PrepareRootCopy(const RootArguments& arguments, uint32_t in
                      offset <= arguments.max_offset;
   std::byte* own = copy.own + at;
   std::byte* theirs = copy.part + (heard ? offset : 0) + at;
-  const auto first = static_cast<uint16_t>(2 * index);
+  const uint32_t first = 2 * index;
   shared.addresses[first] = arguments.gathers ? theirs : own;
   shared.addresses[first + 1] = arguments.gathers ? own : theirs;
   const uint64_t rest = heard ? arguments.size_bytes - at : 0;
-  shared.transfers[index] = MakeTransfer(
-      {.first_operand = first, .source_count = 1, .target_count = 1}, {},
+  shared.transfers[index] = MakeCopy(
+      first,
       rest < RootArguments::kPieceBytes ? static_cast<uint32_t>(rest) : RootArguments::kPieceBytes,
-      (LowBits(own) | LowBits(theirs)) % 16);
+      shared.addresses);
 }
 
 DEVICE_FUNCTION void RunRootCopies(const RootArguments& arguments, RootState& shared) {

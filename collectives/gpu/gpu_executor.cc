@@ -164,13 +164,18 @@ absl::Status GpuExecutor::LaunchSome(std::span<const Call>& calls, gpu::Stream s
 
 absl::Status GpuExecutor::Start(gpu::Kernel kernel, int blocks, int threads,
                                 std::span<const std::byte> arguments, gpu::Stream stream) const {
-  return order_.capturing() ? driver_.Launch(kernel, blocks, threads, arguments, stream)
-                            : driver_.LaunchEarly(kernel, blocks, threads, arguments, stream);
+  return order_.capture() ? driver_.Launch(kernel, blocks, threads, arguments, stream)
+                          : driver_.LaunchEarly(kernel, blocks, threads, arguments, stream);
 }
 
 absl::Status GpuExecutor::NoteLaunch(const Call& call, gpu::Stream stream) const {
   if (call.launch_event == nullptr) return absl::OkStatus();
   return driver_.Record(static_cast<gpu::Event>(call.launch_event), stream);
+}
+
+Replay GpuExecutor::ReplayOf(std::optional<uint64_t> capture) const {
+  if (!capture) return Replay::kNever;
+  return capture == guarded_capture_ ? Replay::kAfterGuards : Replay::kWithoutGuards;
 }
 
 absl::Status GpuExecutor::LaunchKernel(std::span<const Call>& calls, gpu::Stream stream) {
@@ -180,9 +185,7 @@ absl::Status GpuExecutor::LaunchKernel(std::span<const Call>& calls, gpu::Stream
   RETURN_IF_ERROR(scope.status());
   const std::span<const Call> all = calls;
   ASSIGN_OR_RETURN(const std::optional<gpu::Capture> capture, driver_.CaptureOf(stream));
-  const Replay replay = !capture                          ? Replay::kNever
-                        : capture->id == guarded_capture_ ? Replay::kAfterGuards
-                                                          : Replay::kWithoutGuards;
+  const Replay replay = ReplayOf(capture ? std::optional(capture->id) : std::nullopt);
   ASSIGN_OR_RETURN(const KernelLaunch launch, encoder_.Encode(calls, replay));
   const Call& last = all[all.size() - calls.size() - 1];
   const bool has_work = launch.kernel != nullptr || last.bias != nullptr;
@@ -198,8 +201,10 @@ absl::Status GpuExecutor::LaunchKernel(std::span<const Call>& calls, gpu::Stream
 }
 
 absl::Status GpuExecutor::Launch(const Bundle& bundle, gpu::Stream stream) {
-  MailArguments mail{state(), status(), wiring_->mail_layouts(), {}};
-  if (!ChooseMail(bundle, wiring_->mail_ports, mail)) return LaunchCouriers(bundle, stream);
+  const MailLayouts layouts = wiring_->mail_layouts();
+  if (!AreLetters(bundle, layouts)) return LaunchCouriers(bundle, layouts, stream);
+  MailArguments mail{state(), status(), layouts, {}};
+  WriteLetters(bundle, wiring_->mail_ports, mail.letters);
   const uint64_t largest = std::ranges::max(bundle.messages, {}, &Message::size_bytes).size_bytes;
   return InOrder(stream, [&] {
     return Start(kernels_->mail, static_cast<int>(bundle.queues.size()),
@@ -217,13 +222,17 @@ int GpuExecutor::ThreadsFor(uint64_t waves) const {
       std::min<uint64_t>(waves * device().properties().wave_size, kernels_->block_threads));
 }
 
-absl::Status GpuExecutor::LaunchCouriers(const Bundle& bundle, gpu::Stream stream) {
+absl::Status GpuExecutor::LaunchCouriers(const Bundle& bundle, const MailLayouts& layouts,
+                                         gpu::Stream stream) {
+  ++launching_;
+  const absl::Cleanup launched = [this] { --launching_; };
   const std::span queues = std::as_bytes(std::span(bundle.queues));
   const std::span messages = std::as_bytes(std::span(bundle.messages));
   MessageArguments arguments{
       .state = state(),
       .status = status(),
-      .layouts = wiring_->mail_layouts(),
+      .layouts = layouts,
+      .guards = {},
       .queue_count = static_cast<uint32_t>(bundle.queues.size()),
       .word_count = static_cast<uint32_t>((queues.size() + messages.size()) / 8),
       .tally = tallies_,
@@ -231,15 +240,17 @@ absl::Status GpuExecutor::LaunchCouriers(const Bundle& bundle, gpu::Stream strea
   // A wave for each tile that may be ready at once.
   uint64_t waves = 0;
   bool borrows = false;
+  bool offers = false;
   for (const Queue& queue : bundle.queues) {
     uint64_t largest = 0;
     for (const Message& message : std::span(bundle.messages).subspan(queue.first, queue.count)) {
+      offers |= message.is_offer();
       if (!message.is_offer()) largest = std::max(largest, message.size_bytes);
     }
     waves += WavesFor(largest);
-    borrows |= Courier::Borrows(arguments.layouts, queue.reach, largest);
+    borrows |= Courier::Borrows(layouts, queue.reach, largest);
   }
-  const auto blocks = static_cast<int>(borrows ? arguments.layouts.slots.lanes : 1);
+  const auto blocks = static_cast<int>(borrows ? layouts.slots.lanes : 1);
 
   return InOrder(stream, [&] {
     if (arguments.word_count <= MessageArguments::kInlineWords) {
@@ -249,7 +260,14 @@ absl::Status GpuExecutor::LaunchCouriers(const Bundle& bundle, gpu::Stream strea
       RETURN_IF_ERROR(SendAhead(queues, 0, stream));
       RETURN_IF_ERROR(SendAhead(messages, queues.size(), stream));
     }
-    return Start(kernels_->messages, blocks, ThreadsFor(waves), BytesOf(arguments), stream);
+    mutex_.AssertHeld();
+    const std::optional<uint64_t> capture = order_.capture();
+    if (offers)
+      arguments.guards = encoder_.GuardsFor(ReplayOf(capture), bundle.ended_registrations);
+    RETURN_IF_ERROR(
+        Start(kernels_->messages, blocks, ThreadsFor(waves), BytesOf(arguments), stream));
+    if (capture && offers) guarded_capture_ = capture;
+    return absl::OkStatus();
   });
 }
 

@@ -60,7 +60,7 @@ class GpuExecutor {
   absl::Status Chain(gpu::Stream stream, gpu::Stream waiter);
   // Whether every launch and replay so far has finished.
   absl::StatusOr<bool> Idle() const;
-  // Whether a collective may have chosen registered buffers, but does not count for Idle yet.
+  // Whether a launch may have chosen registered buffers, but does not count for Idle yet.
   bool launching() const { return launching_ > 0; }
 
  private:
@@ -75,7 +75,8 @@ class GpuExecutor {
   // Nothing if the call takes a kernel.
   std::optional<CopyPlan> PlanCopies(const Call& call, gpu::Stream stream) const;
   absl::Status LaunchKernel(std::span<const Call>& calls, gpu::Stream stream);
-  absl::Status LaunchCouriers(const Bundle& bundle, gpu::Stream stream);
+  absl::Status LaunchCouriers(const Bundle& bundle, const MailLayouts& layouts, gpu::Stream stream);
+  Replay ReplayOf(std::optional<uint64_t> capture) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   uint64_t WavesFor(uint64_t copied_bytes) const;
   int ThreadsFor(uint64_t waves) const;
   // Between the order's Before and After.

@@ -109,7 +109,7 @@ TEST(ChooseBatchTest, TakesLikeCallsUpToTheFirstThatDependsOnAnother) {
   const auto taken = [&](const std::function<void(Call&)>& change_tenth) -> uint32_t {
     std::vector<Call> calls = like;
     change_tenth(calls[9]);
-    return ChooseBatch(calls, 0, 4, layout, batch) == 0 ? 0 : batch.call_count;
+    return ChooseBatch(calls, 4, layout, batch) == 0 ? 0 : batch.call_count;
   };
   EXPECT_EQ(taken([](Call& /*call*/) {}), BatchArguments::kMaxCalls);
   const uint64_t digest = batch.digest;

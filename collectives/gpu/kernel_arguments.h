@@ -111,6 +111,26 @@ struct PacketArguments {
   Port ports[kMaxPacketRanks];
 };
 
+// What a rank sends to one rank, and receives from it. Its own is copied once, as a send.
+struct Parcel {
+  const std::byte* from;
+  std::byte* to;
+  uint32_t send_bytes;
+  uint32_t receive_bytes;
+};
+
+struct Parcels {
+  uint32_t blocks;     // 0 if there are none.
+  uint32_t run_shift;  // A block has 1 << run_shift threads for each rank.
+  Parcel by_rank[kMaxPacketRanks];
+};
+
+struct ParcelArguments {
+  CallArguments call;
+  Parcels parcels;
+  Port ports[kMaxPacketRanks];
+};
+
 // Small collectives that differ only in their sizes and buffers, and do not depend on each other.
 // See device_batch.h.
 struct BatchArguments {
@@ -143,16 +163,24 @@ struct PlanArguments {
   Scalar scalar;
   PlanOutline outline;
   uint32_t word_count;
+  bool has_parcels;
   uint32_t words[kInlineWords];
+  Parcels parcels;  // The pairs of an all-to-all-v that the plan leaves out.
+};
+
+// How a kernel learns whether the registrations that it was given have ended since.
+struct GuardArguments {
+  const uint64_t* table;         // Null: all guards hold.
+  uint64_t ended_registrations;  // Before the host looked them up.
+  bool first_in_graph;           // Of the launches that have guards.
 };
 
 // An attempt to run a call in place, which its staged form follows.
 struct DirectArguments {
   CallArguments call;
   Scalar scalar;
-  const uint64_t* guard_table;   // Null: all guards hold.
-  uint64_t ended_registrations;  // At the capture.
-  bool first_in_graph;           // Of the launches that have guards.
+  GuardArguments guards;
+  uint32_t largest_tile;  // In bytes.
   bool tally;
   Direct direct;
 };
@@ -191,6 +219,7 @@ struct MessageArguments {
   KernelState* state;  // Null: do nothing.
   StatusPage* status;
   MailLayouts layouts;
+  GuardArguments guards;
   uint32_t queue_count;
   uint32_t word_count;
   bool tally;

@@ -10,6 +10,7 @@
 #include "collectives/gpu/device_mail.h"
 #include "collectives/gpu/device_messages.h"
 #include "collectives/gpu/device_packets.h"
+#include "collectives/gpu/device_parcels.h"
 #include "collectives/gpu/device_plan.h"
 #include "collectives/gpu/device_root.h"
 #include "collectives/gpu/device_signals.h"
@@ -18,6 +19,10 @@
 DEVICE_KERNEL(ncclPackets2, rccl::PacketArguments) { rccl::RunPackets<2>(argument); }
 DEVICE_KERNEL(ncclPackets4, rccl::PacketArguments) { rccl::RunPackets<4>(argument); }
 DEVICE_KERNEL(ncclPackets8, rccl::PacketArguments) { rccl::RunPackets<8>(argument); }
+
+DEVICE_KERNEL(ncclParcels, rccl::ParcelArguments) {
+  if (argument.call.state != nullptr) rccl::RunParcels(argument);
+}
 
 DEVICE_KERNEL(ncclBatch2, rccl::BatchArguments) {
   DEVICE_SHARED rccl::BatchState shared;

@@ -26,8 +26,10 @@ class LaunchOrder {
   // For a caller that has just asked for the stream's `capture`.
   absl::Status Before(gpu::Stream stream, const std::optional<gpu::Capture>& capture);
   absl::Status After(gpu::Stream stream);
-  // Between the two.
-  bool capturing() const { return capturing_ != nullptr; }
+  // Between the two: the id of the stream's capture.
+  std::optional<uint64_t> capture() const {
+    return capturing_ != nullptr ? std::optional(capturing_->id) : std::nullopt;
+  }
 
   // Whether all that was launched or replayed so far has finished.
   absl::StatusOr<bool> Idle() const { return driver_.EventDone(latest_.get()); }

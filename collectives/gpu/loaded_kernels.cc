@@ -41,6 +41,7 @@ absl::StatusOr<std::shared_ptr<const LoadedKernels>> LoadedKernels::Load(gpu::Dr
   const Entry entries[] = {{&loaded->packets[0], "ncclPackets2", sizeof(PacketArguments)},
                            {&loaded->packets[1], "ncclPackets4", sizeof(PacketArguments)},
                            {&loaded->packets[2], "ncclPackets8", sizeof(PacketArguments)},
+                           {&loaded->parcels, "ncclParcels", sizeof(ParcelArguments)},
                            {&loaded->batches[0], "ncclBatch2", sizeof(BatchArguments)},
                            {&loaded->batches[1], "ncclBatch4", sizeof(BatchArguments)},
                            {&loaded->batches[2], "ncclBatch8", sizeof(BatchArguments)},

@@ -28,6 +28,7 @@ struct LoadedKernels {
   gpu::OwnedModule module;
   int block_threads = 0;  // The most that a launch may have. A power of two.
   gpu::Kernel packets[3] = {};
+  gpu::Kernel parcels = nullptr;
   gpu::Kernel batches[3] = {};
   gpu::Kernel plan = nullptr;
   gpu::Kernel direct = nullptr;

@@ -4,23 +4,24 @@
 
 namespace rccl {
 
-bool ChooseMail(const Bundle& bundle, std::span<const Port> mail_ports, MailArguments& mail) {
-  if (bundle.queues.size() > std::min(MailArguments::kMaxLetters, mail.layouts.slots.lanes)) {
-    return false;
-  }
-  MailArguments::Letter* letter = mail.letters;
+bool AreLetters(const Bundle& bundle, const MailLayouts& layouts) {
+  const auto is_letter = [&](const Queue& queue) {
+    return queue.count == 1 && queue.reach != Queue::kFar &&
+           !Courier::Borrows(layouts, queue.reach, bundle.messages[queue.first].size_bytes);
+  };
+  return bundle.queues.size() <= std::min(MailArguments::kMaxLetters, layouts.slots.lanes) &&
+         std::ranges::all_of(bundle.queues, is_letter);
+}
+
+void WriteLetters(const Bundle& bundle, std::span<const Port> mail_ports,
+                  MailArguments::Letter* letters) {
   for (const Queue& queue : bundle.queues) {
     const Message& message = bundle.messages[queue.first];
-    if (queue.count != 1 || queue.reach == Queue::kFar ||
-        Courier::Borrows(mail.layouts, queue.reach, message.size_bytes)) {
-      return false;
-    }
-    *letter++ =
+    *letters++ =
         queue.reach == Queue::kSelf
             ? MailArguments::Letter{queue, {}, message, bundle.messages[queue.first + 1].data}
             : MailArguments::Letter{queue, mail_ports[queue.link], message, nullptr};
   }
-  return true;
 }
 
 }  // namespace rccl

@@ -8,8 +8,10 @@
 
 namespace rccl {
 
-// Fills a letter of `mail` for each of the bundle's queues, given its layouts. Returns false if
-// they are not all letters, or are more than a kernel may have blocks.
-bool ChooseMail(const Bundle& bundle, std::span<const Port> mail_ports, MailArguments& mail);
+bool AreLetters(const Bundle& bundle, const MailLayouts& layouts);
+
+// One for each queue of a bundle whose messages AreLetters.
+void WriteLetters(const Bundle& bundle, std::span<const Port> mail_ports,
+                  MailArguments::Letter* letters);
 
 }  // namespace rccl

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 
 #include "base/sizes.h"
 
@@ -43,18 +44,41 @@ bool Fits(uint64_t words, bool sliced, const RegionLayout& layout) {
   return words * 16 * (sliced ? 2 : 1) <= layout.packet_bytes;
 }
 
+// 0 if a plan is better.
+int PacketSteps(const Call& call, int ranks, const RegionLayout& layout) {
+  const Collective collective = call.collective;
+  const uint64_t peers = ranks - 1;
+  if (call.size_bytes() >= uint64_t{layout.packet_bytes} * ranks || ranks == 1 ||
+      collective == Collective::kAllToAllV || call.op == ReduceOp::kPreMulSum ||
+      call.method.algorithm != Algorithm::kStandard) {
+    return 0;
+  }
+  const auto size_bytes = static_cast<uint32_t>(call.size_bytes());
+  const uint32_t slice_bytes = Exchange::SliceBytes(size_bytes, ranks);
+  const bool sliced =
+      (collective == Collective::kAllReduce || collective == Collective::kBroadcast) &&
+      Slices(size_bytes, slice_bytes, peers, layout);
+  const uint32_t block_bytes = sliced ? slice_bytes : size_bytes;
+  if (!Fits(DivideUp(block_bytes, 8), sliced, layout) ||
+      block_bytes * peers > kPackets.For(layout.lanes)) {
+    return 0;
+  }
+  return sliced ? 2 : 1;
+}
+
 uint32_t BlocksFor(uint64_t sent_bytes, const Call& call, const RegionLayout& layout) {
   return std::min<uint64_t>({DivideUp(sent_bytes, kBlockBytes), layout.lanes,
                              call.max_blocks == 0 ? layout.lanes : call.max_blocks});
 }
 
-struct Range {
-  uintptr_t begin = UINTPTR_MAX;
-  uintptr_t end = 0;
+using Range = std::span<const std::byte>;
 
-  bool Overlaps(Range other) const { return begin < other.end && other.begin < end; }
-  void Cover(Range other) { *this = {std::min(begin, other.begin), std::max(end, other.end)}; }
-};
+// The least that holds both.
+Range Cover(Range a, Range b) {
+  const std::byte* begin = std::min(a.data(), b.data(), std::less());
+  const std::byte* end = std::max(a.data() + a.size(), b.data() + b.size(), std::less());
+  return {begin, reinterpret_cast<uintptr_t>(end) - reinterpret_cast<uintptr_t>(begin)};
+}
 
 // What calls read and write.
 struct Footprint {
@@ -63,21 +87,20 @@ struct Footprint {
 
   static Footprint Of(const Call& call, uint64_t ranks) {
     const auto range = [&](const std::byte* data, bool has_blocks) {
-      const auto begin = reinterpret_cast<uintptr_t>(data);
-      return Range{begin, begin + call.size_bytes() * (has_blocks ? ranks : 1)};
+      return Range(data, call.size_bytes() * (has_blocks ? ranks : 1));
     };
     return {range(call.input, InputHasBlocks(call.collective)),
             range(call.output, OutputHasBlocks(call.collective))};
   }
 
   bool Conflicts(const Footprint& other) const {
-    return output.Overlaps(other.output) || output.Overlaps(other.input) ||
-           input.Overlaps(other.output);
+    return Overlap(output, other.output) || Overlap(output, other.input) ||
+           Overlap(input, other.output);
   }
 };
 
 // How many of the first calls are of one kind, take one step each when alone, and are independent.
-size_t LikeCalls(std::span<const Call> calls, int rank, int ranks, const RegionLayout& layout) {
+size_t LikeCalls(std::span<const Call> calls, int ranks, const RegionLayout& layout) {
   const uint64_t kind = Signature::Of(calls[0]).kind;
   std::array<Footprint, BatchArguments::kMaxCalls> footprints;
   Footprint hull;
@@ -88,15 +111,14 @@ size_t LikeCalls(std::span<const Call> calls, int rank, int ranks, const RegionL
         (count > 0 && call.launch_event != nullptr)) {
       break;
     }
-    const std::optional<PacketLaunch> alone = ChoosePackets(call, rank, ranks, layout);
-    if (!alone || alone->exchange.sliced()) break;
+    if (PacketSteps(call, ranks, layout) != 1) break;
     const Footprint own = footprints[count] = Footprint::Of(call, ranks);
     const auto conflicts = [&](const Footprint& other) { return own.Conflicts(other); };
     if (conflicts(hull) && std::ranges::any_of(std::span(footprints).first(count), conflicts)) {
       break;
     }
-    hull.input.Cover(own.input);
-    hull.output.Cover(own.output);
+    hull =
+        count == 0 ? own : Footprint{Cover(hull.input, own.input), Cover(hull.output, own.output)};
   }
   return count;
 }
@@ -105,32 +127,20 @@ size_t LikeCalls(std::span<const Call> calls, int rank, int ranks, const RegionL
 
 std::optional<PacketLaunch> ChoosePackets(const Call& call, int rank, int ranks,
                                           const RegionLayout& layout) {
-  const Collective collective = call.collective;
-  const uint64_t peers = ranks - 1;
-  if (call.size_bytes() >= uint64_t{layout.packet_bytes} * ranks || ranks == 1 ||
-      collective == Collective::kAllToAllV || call.op == ReduceOp::kPreMulSum ||
-      call.method.algorithm != Algorithm::kStandard) {
-    return std::nullopt;
-  }
-  const auto size_bytes = static_cast<uint32_t>(call.size_bytes());
-  const bool sliced =
-      (collective == Collective::kAllReduce || collective == Collective::kBroadcast) &&
-      Slices(size_bytes, Exchange::SliceBytes(size_bytes, ranks), peers, layout);
+  const int steps = PacketSteps(call, ranks, layout);
+  if (steps == 0) return std::nullopt;
   const Exchange exchange = Exchange::Of(
-      {collective, static_cast<uint32_t>(call.root), static_cast<uint32_t>(rank),
+      {call.collective, static_cast<uint32_t>(call.root), static_cast<uint32_t>(rank),
        static_cast<uint32_t>(ranks)},
-      size_bytes, sliced,
+      static_cast<uint32_t>(call.size_bytes()), /*sliced=*/steps == 2,
       reinterpret_cast<uintptr_t>(call.input) | reinterpret_cast<uintptr_t>(call.output));
-  const uint64_t sent_bytes = exchange.block_bytes * peers;
-  if (!Fits(exchange.words(), sliced, layout) || sent_bytes > kPackets.For(layout.lanes)) {
-    return std::nullopt;
-  }
+  const uint64_t sent_bytes = uint64_t{exchange.block_bytes} * (ranks - 1);
   const uint32_t blocks = BlocksFor(sent_bytes, call, layout);
   return PacketLaunch{exchange, blocks, static_cast<uint32_t>(DivideUp(exchange.words(), blocks)),
-                      sent_bytes * (sliced ? 2 : 1) <= kOverInPlace.For(layout.lanes)};
+                      sent_bytes * steps <= kOverInPlace.For(layout.lanes)};
 }
 
-uint32_t ChooseBatch(std::span<const Call> calls, int rank, int ranks, const RegionLayout& layout,
+uint32_t ChooseBatch(std::span<const Call> calls, int ranks, const RegionLayout& layout,
                      BatchArguments& batch) {
   if (calls.size() < 2 || HasRoot(calls[0].collective)) return 0;
   const bool may_slice = calls[0].collective == Collective::kAllReduce;
@@ -140,7 +150,7 @@ uint32_t ChooseBatch(std::span<const Call> calls, int rank, int ranks, const Reg
   size_t count = 0;
   uint64_t whole = 0;
   uint64_t slices = 0;
-  for (const Call& call : calls.first(LikeCalls(calls, rank, ranks, layout))) {
+  for (const Call& call : calls.first(LikeCalls(calls, ranks, layout))) {
     whole += words_of(call, false);
     slices += words_of(call, true);
     const bool sliced = may_slice && (Slices(8 * whole, 8 * slices, ranks - 1, layout) ||

@@ -25,7 +25,7 @@ std::optional<PacketLaunch> ChoosePackets(const Call& call, int rank, int ranks,
 
 // Puts as many of the first `calls` into `batch` as it can hold, all but for its `call` and
 // `ports`. Returns how many blocks they could use, or 0 if they make no batch.
-uint32_t ChooseBatch(std::span<const Call> calls, int rank, int ranks, const RegionLayout& layout,
+uint32_t ChooseBatch(std::span<const Call> calls, int ranks, const RegionLayout& layout,
                      BatchArguments& batch);
 
 }  // namespace rccl

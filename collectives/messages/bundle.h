@@ -36,6 +36,7 @@ struct Bundle {
   static constexpr size_t kInlineQueues = 16;
   absl::InlinedVector<Queue, kInlineQueues> queues;
   absl::InlinedVector<Message, 2 * kInlineQueues> messages;
+  uint64_t ended_registrations = 0;  // The registry's count before the offers were made.
 };
 
 }  // namespace rccl

@@ -16,7 +16,6 @@
 #include <cstdint>
 
 #include "collectives/schedule/plan.h"
-#include "collectives/windows/guard.h"
 #include "transport/peer/region.h"
 
 namespace rccl {
@@ -59,13 +58,13 @@ struct MailLayouts {
   RegionLayout slots;
   RegionLayout near;
   RegionLayout far;
-  uint64_t* guard_table = nullptr;  // Null: all guards hold.
 };
 
 // Takes one lane's share of a queue across, and never waits. Trivial, for shared memory.
 //
 // `Memory` has Acquire, Release and Load and Store of a uint64_t, and Return, a store that follows
-// the last piece's loads. Its Settled loads a word of the guards' table.
+// the last piece's loads. Its Expose is a store that follows all that earlier calls and the
+// application did with a buffer.
 class Courier {
  public:
   enum class State : uint8_t {
@@ -98,10 +97,11 @@ class Courier {
     direct_receives_ = 0;
   }
 
-  // `messages` gives the bundle's Message of an index. `mail_credit`, if not null, keeps the last
-  // that a sender saw, so that it need not fetch the receiver's for every message.
-  template <typename Memory, typename Messages>
-  constexpr State Poll(const MailLayouts& layouts, const Messages& messages,
+  // `messages` gives the bundle's Message of an index, and `holds` whether a guard still does.
+  // `mail_credit`, if not null, keeps the last that a sender saw, so that it need not fetch the
+  // receiver's for every message.
+  template <typename Memory, typename Messages, typename Holds>
+  constexpr State Poll(const MailLayouts& layouts, const Messages& messages, const Holds& holds,
                        uint64_t* mail_credit = nullptr) {
     for (;;) {
       if (mailing_) {
@@ -120,7 +120,7 @@ class Courier {
       if (next_ == queue_.first + queue_.count) {
         return Drained<Memory>() ? State::kDone : State::kWaiting;
       }
-      Open<Memory>(layouts, messages);
+      Open<Memory>(layouts, messages, holds);
     }
   }
 
@@ -143,8 +143,10 @@ class Courier {
       }
     } else {
       SlotHeader* header = layout.Header(mail_.in, 0, count);
-      if (Memory::Acquire(&header->sequence) <= count) return State::kWaiting;
-      sent_bytes_ = Memory::Load(&header->signature[0]);
+      const uint64_t word = Memory::Acquire(&header->sequence);
+      const bool far = queue_.reach == Queue::kFar;
+      if (far ? word <= count : word % kTags != (count + 1) % kTags) return State::kWaiting;
+      sent_bytes_ = far ? Memory::Load(&header->signature[0]) : word / kTags;
       if (sent_bytes_ != message_.size_bytes) return State::kMismatch;
     }
     if (borrows_) return State::kReady;
@@ -219,6 +221,9 @@ class Courier {
  private:
   // A further lane pays when it has this much.
   static constexpr uint32_t kLeastPiece = 16384;
+  // Between neighbours a header of the mail is one word: the message's size times this, plus its
+  // number modulo this. So the size needs no fence.
+  static constexpr uint64_t kTags = 256;
   // In an allowance: the receiver has stored a destination.
   static constexpr uint64_t kInPlace = uint64_t{1} << 63;
 
@@ -231,19 +236,14 @@ class Courier {
     return queue_.reach == Queue::kFar ? layouts.far : layouts.near;
   }
 
-  template <typename Memory, typename Messages>
-  constexpr void Open(const MailLayouts& layouts, const Messages& messages) {
+  template <typename Memory, typename Messages, typename Holds>
+  constexpr void Open(const MailLayouts& layouts, const Messages& messages, const Holds& holds) {
     const bool self = queue_.reach == Queue::kSelf;
     if (self) target_ = messages(next_ + queue_.count).data;
     message_ = messages(next_++);
     direct_ = false;
-    if (message_.is_offer()) {
-      const uint64_t guard = message_.size_bytes & ~Message::kOffer;
-      direct_ = layouts.guard_table == nullptr ||
-                Guard::Holds(guard, Memory::Settled(layouts.guard_table + Guard::Slot(guard)));
-      target_ = message_.data;
-      message_ = messages(next_++);
-    }
+    const Message offer = message_;
+    if (offer.is_offer()) message_ = messages(next_++);
     const bool large = Borrows(layouts, queue_.reach, message_.size_bytes);
     borrows_ = large || self;
     mailing_ = lane_ == 0 && !self;
@@ -259,7 +259,10 @@ class Courier {
     piece_bytes_ = AtMost(share < kLeastPiece ? kLeastPiece : share, slot_bytes);
     stride_ = lanes * piece_bytes_;
     offset_ = uint64_t{(lane_ + lanes - queue_.turn * lanes / 256) % lanes} * piece_bytes_;
-    if (!self && !sends()) Allow<Memory>(layouts.slots);
+    if (self || sends() || offset_ >= message_.size_bytes) return;
+    direct_ = offer.is_offer() && holds(offer.size_bytes & ~Message::kOffer);
+    target_ = offer.data;
+    Allow<Memory>(layouts.slots);
   }
 
   // Asks the pump for the next piece.
@@ -276,7 +279,7 @@ class Courier {
       uint64_t* destination = RegionLayout::Destination(slots_.out, lane_);
       Memory::Store(destination, __builtin_bit_cast(uint64_t, target_));
       Memory::Store(destination + 1, message_.size_bytes);
-      Memory::Release(RegionLayout::Allowance(slots_.out, lane_), (counts_.slots + 1) | kInPlace);
+      Memory::Expose(RegionLayout::Allowance(slots_.out, lane_), (counts_.slots + 1) | kInPlace);
       stored_ = true;
       return;
     }
@@ -301,13 +304,16 @@ class Courier {
     stored_ = true;
     if (!sends()) return Memory::Return(RegionLayout::Credit(mail_.out, 0), ++counts_.mail);
     SlotHeader* header = MailLayout(layouts).Header(mail_.out, 0, counts_.mail);
-    Memory::Store(&header->signature[0], message_.size_bytes);
-    if (queue_.reach == Queue::kFar) {
-      // A put begins with an empty message, which says where it goes: see landing.h.
-      const std::byte* address = message_.size_bytes == 0 ? message_.data : nullptr;
-      Memory::Store(&header->signature[1], __builtin_bit_cast(uint64_t, address));
-      Memory::Store(&header->extra, NetAddress::Pack(queue_.peer, 0, piece_.size_bytes));
+    if (queue_.reach != Queue::kFar) {
+      const uint64_t word = message_.size_bytes * kTags + ++counts_.mail % kTags;
+      return borrows_ ? Memory::Return(&header->sequence, word)
+                      : Memory::Release(&header->sequence, word);
     }
+    Memory::Store(&header->signature[0], message_.size_bytes);
+    // A put begins with an empty message, which says where it goes: see landing.h.
+    const std::byte* address = message_.size_bytes == 0 ? message_.data : nullptr;
+    Memory::Store(&header->signature[1], __builtin_bit_cast(uint64_t, address));
+    Memory::Store(&header->extra, NetAddress::Pack(queue_.peer, 0, piece_.size_bytes));
     Memory::Release(&header->sequence, ++counts_.mail);
   }
 
@@ -319,15 +325,23 @@ class Courier {
                              : &layout.Header(slots_.in, lane_, count)->sequence;
     const uint64_t value = Memory::Acquire(flag);
     if ((value & ~kInPlace) <= count) return State::kWaiting;
-    if ((value & kInPlace) != 0) {
-      uint64_t* destination = RegionLayout::Destination(slots_.in, lane_);
-      // The receiver reports a mismatch.
-      if (Memory::Load(destination + 1) != message_.size_bytes) return State::kWaiting;
-      direct_ = true;
-      return Carry(__builtin_bit_cast(std::byte*, Memory::Load(destination)) + offset_,
-                   piece_bytes_);
+    if ((value & kInPlace) == 0) {
+      return Carry(layout.Data(sends() ? slots_.out : slots_.in, lane_, count), piece_bytes_);
     }
-    return Carry(layout.Data(sends() ? slots_.out : slots_.in, lane_, count), piece_bytes_);
+    if (!direct_ && !TakeDestination<Memory>()) return State::kWaiting;
+    return Carry(target_ + offset_, piece_bytes_);
+  }
+
+  // It may come after its allowance. The sender clears it, so that it can tell the next from this.
+  template <typename Memory>
+  constexpr bool TakeDestination() {
+    uint64_t* destination = RegionLayout::Destination(slots_.in, lane_);
+    target_ = __builtin_bit_cast(std::byte*, Memory::Load(destination));
+    // The receiver reports a mismatch.
+    if (Memory::Load(destination + 1) != message_.size_bytes || target_ == nullptr) return false;
+    Memory::Store(destination, 0);
+    Memory::Store(destination + 1, 0);
+    return direct_ = true;
   }
 
   // Once the call is over its process may exit, and on the CPU nobody polls the pump.
@@ -342,7 +356,7 @@ class Courier {
   Port slots_;
   Counts counts_;
   Message message_;
-  std::byte* target_;  // Of a message to this rank, or of a direct receive in its sender.
+  std::byte* target_;  // Of a message to this rank, or of a direct one in its sender.
   uint64_t offset_;    // Of this lane's next piece of the message.
   uint64_t sent_bytes_;
   Piece piece_;

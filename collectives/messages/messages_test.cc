@@ -97,13 +97,29 @@ TEST(BundleTest, MessagesToOneselfMustPairUp) {
               refused("sends 3 bytes to itself, but receives 4"));
 }
 
-struct PlainWords {
-  static uint64_t Settled(const uint64_t* word) { return *word; }
+// As on a GPU, only a release waits for the plain stores before it.
+struct LateWords {
   static uint64_t Acquire(const uint64_t* flag) { return *flag; }
   static uint64_t Load(const uint64_t* word) { return *word; }
-  static void Store(uint64_t* word, uint64_t value) { *word = value; }
-  static void Release(uint64_t* flag, uint64_t value) { *flag = value; }
+  static void Store(uint64_t* word, uint64_t value) { under_way.emplace_back(word, value); }
   static void Return(uint64_t* flag, uint64_t value) { *flag = value; }
+  static void Expose(uint64_t* flag, uint64_t value) { *flag = value; }
+  static void Release(uint64_t* flag, uint64_t value) {
+    LandAll();
+    *flag = value;
+  }
+
+  static void Land(size_t which) {
+    if (under_way.empty()) return;
+    const auto store = under_way.begin() + static_cast<ptrdiff_t>(which % under_way.size());
+    *store->first = store->second;
+    under_way.erase(store);
+  }
+  static void LandAll() {
+    while (!under_way.empty()) Land(0);
+  }
+
+  static inline std::vector<std::pair<uint64_t*, uint64_t>> under_way;
 };
 
 // A sender and a receiver, whose couriers take single steps in a random order.
@@ -123,7 +139,7 @@ class Pair {
   uint32_t Pick(uint32_t bound) { return random_() % bound; }
 
   uint64_t copied_bytes() const { return copied_bytes_; }
-  void SetGuardTable(uint64_t* table) { layouts_.guard_table = table; }
+  void EndRegistration(uint64_t guard) { ended_guard_ = guard; }
 
   // Returns how the receiver's lane 0 ended.
   Courier::State Carry(const std::vector<Message> (&messages)[2]) {
@@ -139,19 +155,22 @@ class Pair {
     }
     std::vector<Courier::State> states(couriers_.size(), kWaiting);
     for (int idle = 0; idle < 1000; ++idle) {
+      if (Pick(4) == 0) LateWords::Land(random_());
       const uint32_t i = Pick(couriers_.size());
       Courier& courier = couriers_[i];
       if (states[i] == kReady) {
         std::copy_n(courier.piece().from, courier.piece().size_bytes, courier.piece().to);
         copied_bytes_ += courier.piece().size_bytes;
-        courier.Commit<PlainWords>(layouts_);
+        courier.Commit<LateWords>(layouts_);
         states[i] = kWaiting;
         idle = 0;
       } else if (states[i] == kWaiting) {
-        states[i] = courier.Poll<PlainWords>(
-            layouts_, [&](uint32_t index) { return messages[i % 2][index]; });
+        states[i] = courier.Poll<LateWords>(
+            layouts_, [&](uint32_t index) { return messages[i % 2][index]; },
+            [&](uint64_t guard) { return guard != ended_guard_; });
       }
     }
+    LateWords::LandAll();
     if (states[kReceive] == kDone) EXPECT_THAT(states, testing::Each(kDone));
     return states[kReceive];
   }
@@ -160,6 +179,7 @@ class Pair {
   std::mt19937 random_;
   MailLayouts layouts_;
   uint64_t copied_bytes_ = 0;
+  uint64_t ended_guard_ = UINT64_MAX;
   std::vector<uint64_t> regions_[2];
   std::vector<Courier> couriers_;  // By lane, then Direction.
 };
@@ -171,7 +191,8 @@ TEST(CourierTest, CarriesAnyMessagesUnderAnyInterleaving) {
       std::vector<std::vector<std::byte>> buffers[2];
       std::vector<Message> messages[2];
       for (uint32_t left = 1 + pair.Pick(8); left > 0; --left) {
-        const size_t size_bytes = pair.Pick(1U << pair.Pick(19));
+        // Some are equal, so that an old destination would pass for a new one.
+        const size_t size_bytes = pair.Pick(3) == 0 ? 50'000 : pair.Pick(1U << pair.Pick(19));
         for (const Direction end : {kSend, kReceive}) {
           std::byte* data = buffers[end].emplace_back(size_bytes).data();
           if (end == kReceive && size_bytes > 1024 && pair.Pick(2) == 0) {
@@ -190,17 +211,17 @@ TEST(CourierTest, CarriesAnyMessagesUnderAnyInterleaving) {
 
 TEST(CourierTest, AnOfferSavesACopyWhileItsGuardHolds) {
   constexpr size_t kBytes = 100'000;
-  constexpr uint64_t kGuard = Guard::Of(1, 0);
-  for (uint64_t word : {uint64_t{0}, kGuard}) {
+  constexpr uint64_t kGuard = 5;
+  for (const bool ended : {false, true}) {
     std::vector<std::byte> from(kBytes, std::byte{7});
     std::vector<std::byte> to(kBytes);
     Pair pair(2);
-    pair.SetGuardTable(&word);
+    if (ended) pair.EndRegistration(kGuard);
     EXPECT_EQ(pair.Carry({{{from.data(), kBytes}},
                           {{to.data(), Message::kOffer | kGuard}, {to.data(), kBytes}}}),
               kDone);
     EXPECT_EQ(from, to);
-    EXPECT_EQ(pair.copied_bytes(), word == 0 ? kBytes : 2 * kBytes);
+    EXPECT_EQ(pair.copied_bytes(), ended ? 2 * kBytes : kBytes);
   }
 }
 

@@ -70,13 +70,14 @@ void WriteAllToAllV(Draft& draft, const PairCounts& pairs, uint64_t element_byte
     const uint64_t from = pairs.send_offsets[peer] * element_bytes;
     const uint64_t to = pairs.receive_offsets[peer] * element_bytes;
     draft.SignPair(peer, send_bytes, receive_bytes);
-    if (send_bytes > 0 && (!self || !draft.shape.in_place || from != to)) {
+    const uint64_t unplanned = draft.capacity.unplanned_pair_bytes;
+    if (send_bytes > unplanned && (!self || !draft.shape.in_place || from != to)) {
       draft.Begin(0, cut_pair(send_bytes));
       draft.FromInput(from);
       self ? draft.ToOutput(to) : draft.To(peer);
       draft.End();
     }
-    if (receive_bytes > 0 && !self) draft.Take(1, cut_pair(receive_bytes), peer, to);
+    if (receive_bytes > unplanned && !self) draft.Take(1, cut_pair(receive_bytes), peer, to);
   });
 }
 

@@ -30,7 +30,10 @@ class Draft : public PlanBuilder {
  public:
   Draft(const Placement& placement, const Tree& of_tree, int own_rank, const Capacity& offered,
         const Shape& of_call, Plan& plan)
-      : PlanBuilder(placement, own_rank, of_call.size_bytes, of_call.method.pass == 0, plan),
+      : PlanBuilder(
+            placement, own_rank, of_call.size_bytes,
+            {.neighbours = !offered.greets_neighbours, .other_hosts = of_call.method.pass == 0},
+            plan),
         tree(of_tree),
         rank(own_rank),
         ranks(of_tree.rank_count()),

@@ -7,17 +7,20 @@
 namespace rccl {
 
 PlanBuilder::PlanBuilder(const Placement& placement, int rank, uint64_t signed_bytes,
-                         bool first_pass, Plan& plan)
+                         Greetings greetings, Plan& plan)
     : placement_(placement), rank_(rank), signed_bytes_(signed_bytes), plan_(plan) {
   static_cast<PlanOutline&>(plan_) = {};
   for (const int peer : placement.neighbours(rank)) {
     received_bytes_[plan_.link_count] = 0;
     plan_.links[plan_.link_count++] = {.flows = {{signed_bytes}, {signed_bytes}}, .peer = peer};
     if (peer == rank) continue;
+    // An executor that greets by itself waits for the answers in the second round too.
+    plan_.last_stage = 1;
+    if (!greetings.neighbours) continue;
     Greet(peer, kSend);
     Greet(peer, kReceive);
   }
-  if (first_pass && placement.host_count() > 1) {
+  if (greetings.other_hosts && placement.host_count() > 1) {
     // If each rank agrees with the next, all agree.
     if (rank + 1 < placement.rank_count()) Greet(rank + 1, kSend);
     if (rank > 0) Greet(rank - 1, kReceive);
@@ -131,7 +134,7 @@ void PlanBuilder::SignPair(int peer, uint64_t send_bytes, uint64_t receive_bytes
   Link& link = plan_.links[LinkTo(peer)];
   link.flows[kSend].signed_bytes = send_bytes;
   link.flows[kReceive].signed_bytes = receive_bytes;
-  if (peer == rank_) return;
+  if (placement_.host_of(peer) == placement_.host_of(rank_)) return;
   // Only the pair itself can compare these.
   Greet(peer, kSend);
   Greet(peer, kReceive);

@@ -23,9 +23,14 @@ struct Cut {
 // nothing.
 class PlanBuilder {
  public:
-  // Overwrites `plan`. `signed_bytes` is the call's Signature::size_bytes. Only a call's first pass
-  // greets ranks of other hosts.
-  PlanBuilder(const Placement& placement, int rank, uint64_t signed_bytes, bool first_pass,
+  // Whom the plan's messages greet.
+  struct Greetings {
+    bool neighbours;
+    bool other_hosts;  // Only a call's first pass does.
+  };
+
+  // Overwrites `plan`. `signed_bytes` is the call's Signature::size_bytes.
+  PlanBuilder(const Placement& placement, int rank, uint64_t signed_bytes, Greetings greetings,
               Plan& plan);
 
   // A move is Begin, its sources in the order of the fold, its targets, and End. With too many

@@ -50,6 +50,10 @@ struct Capacity {
   // While a rank would send no more than this, all ranks of a lone node get the whole message in
   // one step.
   uint64_t one_shot_bytes = 0;
+  // The executor moves the pairs of an all-to-all-v that have at most this much. Plans only sign
+  // them.
+  uint32_t unplanned_pair_bytes = 0;
+  bool greets_neighbours = false;  // By itself, so that plans need not.
 };
 
 }  // namespace rccl

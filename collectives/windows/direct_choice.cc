@@ -13,12 +13,6 @@ using Range = std::span<const std::byte>;
 // A further lane pays when each has this much of a rank's work.
 constexpr uint64_t kLaneBytes = 4 * kKiB;
 
-bool Overlap(Range a, Range b) {
-  const auto start = [](Range range) { return reinterpret_cast<uintptr_t>(range.data()); };
-  return !a.empty() && !b.empty() && start(a) < start(b) + b.size() &&
-         start(b) < start(a) + a.size();
-}
-
 // From the first block of an all-to-all-v to the end of the last.
 Range Cover(const std::byte* buffer, const size_t* counts, const size_t* offsets, int ranks,
             uint64_t unit) {

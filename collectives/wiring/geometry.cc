@@ -16,7 +16,7 @@ constexpr size_t kMailBytes = 896 * kKiB;
 // Larger slots no longer stay in the cache between their writer and their reader. A GPU with few
 // peers or lanes may have larger ones than usual, as far as they all come to kCachedGpuBytes.
 constexpr size_t kUsualGpuSlot = 64 * kKiB;
-constexpr size_t kLargestGpuSlot = 256 * kKiB;
+constexpr size_t kLargestGpuSlot = 384 * kKiB;
 constexpr size_t kCachedGpuBytes = 6 * kMiB;
 constexpr size_t kLargestCpuSlot = 128 * kKiB;
 // A lane whose slots are smaller spends its time on flags.
@@ -35,6 +35,8 @@ constexpr size_t kLeastNetSlot = 128 * kKiB;
 // A further lane pays for each this much of a buffer. Between hosts it adds a message to each peer.
 constexpr size_t kLaneBytes = 16 * kKiB;
 constexpr size_t kLaneBytesAcrossHosts = 256 * kKiB;
+// A lane moves this much as packets in the time of a plan's fence and flags.
+constexpr size_t kParcelLaneBytes = 32 * kKiB;
 constexpr size_t kNetBytes = 32 * kMiB;
 constexpr size_t kFarMailBytes = 16 * kMiB;
 
@@ -103,11 +105,15 @@ Geometry Geometry::Choose(const Placement& placement, const Tree& tree, const Bu
   geometry.capacity = {.max_lanes = layout.lanes,
                        .slot_bytes = layout.slot_bytes,
                        .lane_bytes = std::min<uint32_t>(lane_bytes, layout.slot_bytes),
-                       .one_shot_bytes = std::min<uint64_t>(8 * kKiB, layout.slot_bytes)};
+                       .one_shot_bytes = std::min<uint64_t>(8 * kKiB, layout.slot_bytes),
+                       .greets_neighbours = budget.on_gpu};
+  if (placement.rank_count() > 1) {
+    const size_t ranks = std::bit_ceil<size_t>(placement.rank_count());
+    // A packet is half data.
+    geometry.capacity.unplanned_pair_bytes =
+        std::min<size_t>(layout.packet_bytes / 2, kParcelLaneBytes * layout.lanes / ranks);
+  }
   geometry.least_direct_bytes = budget.on_gpu ? kLeastDirectOnGpu : kLeastDirectOnCpu;
-  // On a GPU an offer costs a fence and a look at its guard: more than a half-filled round.
-  geometry.largest_staged_receive = std::max<uint64_t>(
-      near.slot_bytes, budget.on_gpu ? uint64_t{layout.lanes} * layout.slot_bytes / 2 : 0);
   return geometry;
 }
 

@@ -32,8 +32,7 @@ struct Geometry {
   Capacity capacity;
   Spreads spreads;
   bool self_region = false;
-  uint64_t least_direct_bytes = 0;      // See DirectLimits.
-  uint64_t largest_staged_receive = 0;  // Of those into registered buffers.
+  uint64_t least_direct_bytes = 0;  // See DirectLimits.
   // Packet flags repeat after twice this many calls. A power of two, at least 4.
   uint32_t packet_period = 1 << 30;
 

@@ -50,7 +50,7 @@ struct Wiring {
   bool IsNeighbour(int peer) const { return placement.host_of(peer) == placement.host_of(rank); }
 
   MailLayouts mail_layouts() const {
-    return {geometry.layout, geometry.near_mail, geometry.far_mail, registry->guard_table()};
+    return {geometry.layout, geometry.near_mail, geometry.far_mail};
   }
 
   // As ChooseDirect, for any communicator.

@@ -80,7 +80,7 @@ struct RegionLayout {
   static constexpr uint64_t* Allowance(std::byte* region, uint32_t lane) {
     return Credit(region, lane) + 2;
   }
-  // Stored before an allowance, in two words: where the sender may write the message in place, and
+  // Stored with an allowance, in two words: where the sender may write the message in place, and
   // its size.
   static constexpr uint64_t* Destination(std::byte* region, uint32_t lane) {
     return Credit(region, lane) + 4;

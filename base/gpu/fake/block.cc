@@ -127,6 +127,31 @@ class Scheduler {
 
   void WaitAtBarrier() { Suspend(*at_barrier_); }
   void Pause() { Suspend(*paused_); }
+
+  void WaitForWave() {
+    const uint32_t self = block_state.thread_index;
+    const uint32_t first = self - self % grid_->wave_size;
+    if (++waves_[first].waiting < grid_->wave_size) {
+      ++in_waves_;
+      return Yield();
+    }
+    waves_[first] = {.waiting = 0, .turn = waves_[first].turn ^ 1};
+    in_waves_ -= grid_->wave_size - 1;
+    for (uint32_t thread = first; thread < first + grid_->wave_size; ++thread) {
+      if (thread != self) round_->Add(thread);
+    }
+  }
+
+  LaneValue PassAlongWave(LaneValue value) {
+    const uint32_t lane = block_state.thread_index % grid_->wave_size;
+    const uint32_t first = block_state.thread_index - lane;
+    // Two places, since a thread may pass its next value before this one has been taken.
+    LaneValue* values = passed_[waves_[first].turn] + first;
+    values[lane] = value;
+    WaitForWave();
+    return values[(lane + grid_->wave_size - 1) % grid_->wave_size];
+  }
+
   const Grid& grid() const { return *grid_; }
 
  private:
@@ -134,6 +159,11 @@ class Scheduler {
     void* stack_pointer = nullptr;  // Null until it starts.
     const void* stack = nullptr;
     size_t stack_bytes = 0;
+  };
+
+  struct Wave {
+    uint32_t waiting = 0;
+    uint32_t turn = 0;
   };
 
   struct List {
@@ -169,6 +199,8 @@ class Scheduler {
         if (std::exchange(block_state.stored, false)) backoff_.Reset();
         backoff_.Wait();
         std::swap(round_, paused_);
+      } else if (in_waves_ != 0) {
+        Fault("in kernel %s, a part of a wave waits for the rest", grid_->kernel->name());
       } else if (at_barrier_->size != 0) {
         std::swap(round_, at_barrier_);
       } else {
@@ -182,8 +214,12 @@ class Scheduler {
   }
 
   void Suspend(List& list) {
-    Fiber& self = fibers_[block_state.thread_index];
     list.Add(block_state.thread_index);
+    Yield();
+  }
+
+  void Yield() {
+    Fiber& self = fibers_[block_state.thread_index];
     if (Fiber* next = Next(); next != &self) Switch(self, *next);
   }
 
@@ -231,6 +267,9 @@ class Scheduler {
   List* paused_ = &lists_[1];
   List* at_barrier_ = &lists_[2];
   List lists_[3];
+  Wave waves_[kMaxBlockThreads];  // By their first threads.
+  uint32_t in_waves_ = 0;         // Threads that wait for their waves.
+  LaneValue passed_[2][kMaxBlockThreads] = {};
   Fiber home_;  // The OS thread's own stack.
   Fiber fibers_[kMaxBlockThreads];
 };
@@ -266,6 +305,10 @@ void RunBlock(const Grid& grid, uint32_t block_index, uint64_t seed) {
 }
 
 void WaitAtBarrier() { scheduler->WaitAtBarrier(); }
+
+void WaitForWave() { scheduler->WaitForWave(); }
+
+LaneValue PassAlongWave(LaneValue value) { return scheduler->PassAlongWave(value); }
 
 void PauseThread() { scheduler->Pause(); }
 

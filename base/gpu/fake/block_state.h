@@ -31,8 +31,12 @@ struct BlockState {
 
 extern constinit thread_local BlockState block_state __attribute__((tls_model("initial-exec")));
 
-// Both run the block's other threads.
+using LaneValue = uint32_t __attribute__((vector_size(16)));
+
+// These run the block's other threads. It is a fault if only a part of a wave waits for it.
 void WaitAtBarrier();
+void WaitForWave();
+LaneValue PassAlongWave(LaneValue value);  // Returns that of the lane before.
 void PauseThread();
 
 // Sets `window` to the one that holds these bytes. Aborts if there is none, or if `address` is not

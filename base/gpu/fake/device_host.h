@@ -57,7 +57,10 @@ RCCL_PRIMITIVE uint32_t BlockCount() { return rccl::gpu::fake::block_state.block
 RCCL_PRIMITIVE uint32_t WaveSize() { return rccl::gpu::fake::block_state.wave_size; }
 
 RCCL_PRIMITIVE void Barrier() { rccl::gpu::fake::WaitAtBarrier(); }
+RCCL_PRIMITIVE void WaveBarrier() { rccl::gpu::fake::WaitForWave(); }
 RCCL_PRIMITIVE void Pause() { rccl::gpu::fake::PauseThread(); }
+
+RCCL_PRIMITIVE Vector FromLaneBefore(Vector value) { return rccl::gpu::fake::PassAlongWave(value); }
 
 RCCL_PRIMITIVE uint32_t Pinned(uint32_t value) { return value; }
 
