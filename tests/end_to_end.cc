@@ -135,13 +135,12 @@ class JobTest : public testing::Test {
 int RunSuite(const Options& options) {
   std::vector<Job> jobs;
   for (const auto add :
-       {AddArgumentJobs,   AddCollectiveJobs, AddOptionJobs,        AddMessageJobs,
-        AddGroupJobs,      AddLongGroupJobs,  AddStreamJobs,        AddHostStreamJobs,
-        AddFailureJobs,    AddWindowJobs,     AddWindowFailureJobs, AddOneSidedJobs,
-        AddCopyEngineJobs, AddSuspendJobs,    AddNetworkJobs,       AddCommIdJobs,
-        AddScheduleJobs,   AddFabricJobs,     AddWatchJobs,         AddChaosJobs,
-        AddShortageJobs,   AddProcessJobs,    AddLinkJobs,          AddHipJobs,
-        AddLikeCallJobs}) {
+       {AddArgumentJobs,      AddCollectiveJobs, AddOptionJobs,     AddMessageJobs, AddGroupJobs,
+        AddLongGroupJobs,     AddStreamJobs,     AddHostStreamJobs, AddFailureJobs, AddWindowJobs,
+        AddWindowFailureJobs, AddOneSidedJobs,   AddCopyEngineJobs, AddSuspendJobs, AddNetworkJobs,
+        AddCommIdJobs,        AddScheduleJobs,   AddFabricJobs,     AddWatchJobs,   AddChaosJobs,
+        AddShortageJobs,      AddProcessJobs,    AddLinkJobs,       AddHipJobs,     AddLikeCallJobs,
+        AddKernelJobs}) {
     add(options, jobs);
   }
   const bool all = options.network == Network::kPretended && options.fabric == Fabric::kTcp;

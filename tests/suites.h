@@ -29,6 +29,7 @@ void AddFailureJobs(const Options& options, std::vector<Job>& jobs);
 void AddGroupJobs(const Options& options, std::vector<Job>& jobs);
 void AddHipJobs(const Options& options, std::vector<Job>& jobs);
 void AddHostStreamJobs(const Options& options, std::vector<Job>& jobs);
+void AddKernelJobs(const Options& options, std::vector<Job>& jobs);
 void AddLikeCallJobs(const Options& options, std::vector<Job>& jobs);
 void AddLinkJobs(const Options& options, std::vector<Job>& jobs);
 void AddLongGroupJobs(const Options& options, std::vector<Job>& jobs);

@@ -11,7 +11,8 @@
 //   Pause()                    belongs in every spin loop
 //   LoadRelaxed, StoreRelaxed  one whole uint64_t, at system scope
 //   LoadSettled                a word of the host's, as it was at the launch or at any time since
-//   LoadAcquire, StoreRelease  the same, ordering the block's accesses across a Barrier
+//   LoadCached                 the same for a word of this GPU's, as earlier launches left it
+//   LoadAcquire, StoreRelease  as the relaxed ones, ordering the block's accesses across a Barrier
 //   StoreAfterLoads            a store that follows the loads whose values the block stored before
 //                              a Barrier; it needs no fence, since those loads have returned
 //   Exchange                   atomic on a uint64_t that only this GPU uses, with acquire

@@ -71,6 +71,7 @@ DEVICE_FUNCTION uint64_t LoadRelaxed(const uint64_t* from) {
 }
 
 DEVICE_FUNCTION uint64_t LoadSettled(const uint64_t* from) { return LoadRelaxed(from); }
+DEVICE_FUNCTION uint64_t LoadCached(const uint64_t* from) { return LoadRelaxed(from); }
 
 DEVICE_FUNCTION void StoreRelaxed(uint64_t* to, uint64_t value) {
   __atomic_store_n(Global(to), value, __ATOMIC_RELAXED);

@@ -36,8 +36,10 @@ DEVICE_FUNCTION uint32_t BlockSize() { return __nvvm_read_ptx_sreg_ntid_x(); }
 DEVICE_FUNCTION uint32_t BlockCount() { return __nvvm_read_ptx_sreg_nctaid_x(); }
 DEVICE_FUNCTION uint32_t WaveSize() { return 32; }
 
-// Unlike bar.sync, this form allows a wave to arrive in parts.
-DEVICE_FUNCTION void Barrier() { asm volatile("barrier.sync 0;" ::: "memory"); }
+// Unlike barrier.sync, this form joins the parts of a wave. After a wait that they left at
+// different times they would else stay apart, and run all that follows one after another, fences
+// included.
+DEVICE_FUNCTION void Barrier() { asm volatile("bar.sync 0;" ::: "memory"); }
 DEVICE_FUNCTION void WaveBarrier() { asm volatile("bar.warp.sync 0xffffffff;" ::: "memory"); }
 DEVICE_FUNCTION void Pause() {}
 
@@ -62,6 +64,12 @@ DEVICE_FUNCTION uint64_t LoadRelaxed(const uint64_t* from) {
 DEVICE_FUNCTION uint64_t LoadSettled(const uint64_t* from) {
   uint64_t value;
   asm volatile("ld.global.nc.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
+  return value;
+}
+
+DEVICE_FUNCTION uint64_t LoadCached(const uint64_t* from) {
+  uint64_t value;
+  asm volatile("ld.relaxed.cta.global.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
   return value;
 }
 

@@ -6,7 +6,8 @@
 
 #include "base/sizes.h"
 #include "base/status.h"
-#include "collectives/gpu/packet_choice.h"
+#include "collectives/gpu/direct_launch.h"
+#include "collectives/gpu/short_plan.h"
 
 namespace rccl {
 namespace {
@@ -27,10 +28,6 @@ void Pack(const Plan& plan, uint32_t* words) {
   end = mempcpy(end, plan.moves, plan.move_count * sizeof(Move));
   std::memcpy(end, plan.operands, plan.operand_count * sizeof(Operand));
 }
-
-// In place, such a call stores to every rank what it has loaded from its own. Loads in flight
-// beyond a quarter of the usual only crowd the memory.
-bool FansOut(const Call& call) { return call.collective == Collective::kAllGather; }
 
 }  // namespace
 
@@ -53,7 +50,8 @@ CallEncoder::CallEncoder(const LoadedKernels& kernels, const Wiring& wiring, Ker
   const Port any = wiring.ports[wiring.self() == 0 ? ranks - 1 : 0];
   for (int rank = 0; rank < kMaxPacketRanks; ++rank) {
     group_.ports[rank] = packets_.ports[rank] = batch_.ports[rank] = parcels_.ports[rank] =
-        rank < ranks && rank != wiring.self() ? wiring.ports[rank] : any;
+        short_plan_.tables.ports[rank] =
+            rank < ranks && rank != wiring.self() ? wiring.ports[rank] : any;
   }
 }
 
@@ -72,12 +70,13 @@ absl::StatusOr<KernelLaunch> CallEncoder::Encode(std::span<const Call>& calls, R
       calls = {};
       lone_.staging_blocks = one.blocks;
       lone_.has_plan = one.kernel == kernels_.plan;
-      return KernelLaunch{kernels_.direct,
-                          std::max<int>(one.blocks, direct_.direct.lanes),
-                          kernels_.block_threads >> (FansOut(first) && lone_.has_plan ? 1 : 0),
-                          BytesOf(lone_),
-                          {},
-                          /*has_guards=*/true};
+      return KernelLaunch{
+          kernels_.direct,
+          std::max<int>(one.blocks, direct_.direct.lanes),
+          kernels_.block_threads >> (FansOut(direct_.call) && lone_.has_plan ? 1 : 0),
+          BytesOf(lone_),
+          {},
+          /*has_guards=*/true};
     }
     if (!AddToGroup(one, direct, group)) break;
     group.has_guards |= direct;
@@ -109,18 +108,11 @@ std::optional<KernelLaunch> CallEncoder::EncodeBatch(std::span<const Call>& call
 bool CallEncoder::EncodeDirect(const Call& call, Replay replay) {
   const uint64_t ended_registrations = wiring_.registry->ended_count();
   if (!wiring_.OffersDirect(call, direct_.direct)) return false;
-  const std::optional<PacketLaunch> packets =
-      ChoosePackets(call, wiring_.rank, wiring_.placement.rank_count(), wiring_.geometry.layout);
+  const std::optional<PacketLaunch> packets = PacketsFor(call);
   if (packets && packets->beats_in_place) return false;
   direct_.call = ArgumentsOf(call);
   direct_.scalar = call.scalar;
-  // Smaller tiles, as far as that gives more waves work.
-  const Direct& direct = direct_.direct;
-  const uint64_t wave = kernels_.device->properties().wave_size;
-  const uint64_t share = DivideUp(direct.size_bytes * direct.job_count(),
-                                  uint64_t{direct.lanes} * kernels_.block_threads);
-  direct_.largest_tile =
-      wave * std::bit_ceil(std::clamp<uint64_t>(share, 16, FansOut(call) ? 64 : 128));
+  PrepareDirect(direct_, kernels_.block_threads, kernels_.device->properties().wave_size);
   direct_.guards = GuardsFor(replay, ended_registrations);
   return true;
 }
@@ -175,44 +167,58 @@ bool CallEncoder::MayHaveParcels(const Call& call) const {
 
 absl::StatusOr<KernelLaunch> CallEncoder::EncodeAlone(const Call& call) {
   Parcels& parcels = parcels_.parcels;
-  if (MayHaveParcels(call) && parcel_chooser_.FromPairs(call, parcels)) {
+  const std::optional<PacketLaunch> packets = PacketsFor(call);
+  if (packets ? parcel_chooser_.FromExchange(call, packets->exchange, parcels)
+              : MayHaveParcels(call) && parcel_chooser_.FromPairs(call, parcels)) {
     parcels_.call = ArgumentsOf(call);
-  } else {
-    ASSIGN_OR_RETURN(const KernelLaunch one, EncodeOne(call));
-    if (one.kernel == nullptr || one.kernel == kernels_.plan ||
-        !parcel_chooser_.FromExchange(call, packets_.exchange, parcels)) {
-      return one;
-    }
-    parcels_.call = packets_.call;
+    return KernelLaunch{Reduces(call.collective) ? kernels_.parcel_sums : kernels_.parcels,
+                        static_cast<int>(std::max(parcels.blocks, 1U)),
+                        static_cast<int>(parcel_chooser_.ThreadsFor(parcels)),
+                        BytesOf(parcels_),
+                        {}};
   }
-  return KernelLaunch{kernels_.parcels,
-                      std::max<int>(parcels.blocks, 1),
-                      static_cast<int>(parcel_chooser_.ThreadsFor(parcels)),
-                      BytesOf(parcels_),
+  if (packets) return EncodePackets(call, *packets);
+  RETURN_IF_ERROR(scheduler_.Make(call));
+  const Plan& plan = scheduler_.plan();
+  short_plan_.call = ArgumentsOf(call);
+  if (!Shorten(plan, short_plan_)) return EncodePlan(call);
+  return KernelLaunch{kernels_.short_plan,
+                      static_cast<int>(plan.busy_lanes()),
+                      ThreadsForShortPlan(plan, kernels_.block_threads),
+                      BytesOf(short_plan_),
                       {}};
 }
 
 absl::StatusOr<KernelLaunch> CallEncoder::EncodeOne(const Call& call) {
-  const int ranks = wiring_.placement.rank_count();
-  const int most = kernels_.block_threads;
-  if (const std::optional<PacketLaunch> packets =
-          ChoosePackets(call, wiring_.rank, ranks, wiring_.geometry.layout)) {
-    // Whole waves, and if there is room one more for the greetings.
-    const int wave = kernels_.device->properties().wave_size;
-    const int workers =
-        std::min(most, (static_cast<int>(packets->workers) + wave - 1) / wave * wave);
-    packets_.call = ArgumentsOf(call);
-    packets_.exchange = packets->exchange;
-    packets_.workers = workers;
-    return KernelLaunch{kernels_.packets[LoadedKernels::WidthFor(ranks)],
-                        static_cast<int>(packets->blocks),
-                        std::min(most, workers + wave),
-                        BytesOf(packets_),
-                        {}};
+  if (const std::optional<PacketLaunch> packets = PacketsFor(call)) {
+    return EncodePackets(call, *packets);
   }
   RETURN_IF_ERROR(scheduler_.Make(call));
+  return EncodePlan(call);
+}
+
+std::optional<PacketLaunch> CallEncoder::PacketsFor(const Call& call) const {
+  return ChoosePackets(call, wiring_.rank, wiring_.placement.rank_count(), wiring_.geometry.layout);
+}
+
+KernelLaunch CallEncoder::EncodePackets(const Call& call, const PacketLaunch& packets) {
+  // Whole waves, and if there is room one more for the greetings.
+  const int most = kernels_.block_threads;
+  const int wave = kernels_.device->properties().wave_size;
+  const int workers = std::min(most, static_cast<int>(RoundUp(packets.workers, wave)));
+  packets_.call = ArgumentsOf(call);
+  packets_.exchange = packets.exchange;
+  packets_.workers = workers;
+  return {kernels_.packets[LoadedKernels::WidthFor(wiring_.placement.rank_count())],
+          static_cast<int>(packets.blocks),
+          std::min(most, workers + wave),
+          BytesOf(packets_),
+          {}};
+}
+
+KernelLaunch CallEncoder::EncodePlan(const Call& call) {
   const Plan& plan = scheduler_.plan();
-  if (ranks == 1 && plan.move_count == 0) return KernelLaunch();
+  if (wiring_.placement.rank_count() == 1 && plan.move_count == 0) return {};
   plan_.call = ArgumentsOf(call);
   plan_.scalar = call.scalar;
   plan_.outline = static_cast<const PlanOutline&>(plan);
@@ -223,8 +229,8 @@ absl::StatusOr<KernelLaunch> CallEncoder::EncodeOne(const Call& call) {
   if (MayHaveParcels(call)) parcel_chooser_.FromPairs(call, plan_.parcels);
   plan_.has_parcels = plan_.parcels.blocks != 0;
   const uint32_t blocks = std::max(plan.busy_lanes(), plan_.parcels.blocks);
-  return KernelLaunch{kernels_.plan, static_cast<int>(blocks), most, BytesOf(plan_),
-                      std::as_bytes(std::span(long_plan_, is_long ? plan_.word_count : 0))};
+  return {kernels_.plan, static_cast<int>(blocks), kernels_.block_threads, BytesOf(plan_),
+          std::as_bytes(std::span(long_plan_, is_long ? plan_.word_count : 0))};
 }
 
 CallArguments CallEncoder::ArgumentsOf(const Call& call) const {

@@ -8,6 +8,7 @@
 #include "absl/status/status.h"
 #include "collectives/gpu/kernel_arguments.h"
 #include "collectives/gpu/loaded_kernels.h"
+#include "collectives/gpu/packet_choice.h"
 #include "collectives/gpu/parcel_choice.h"
 #include "collectives/schedule/schedule.h"
 #include "collectives/wiring/wiring.h"
@@ -46,7 +47,11 @@ class CallEncoder {
   absl::StatusOr<KernelLaunch> EncodeOne(const Call& call);
   // By any kernel.
   absl::StatusOr<KernelLaunch> EncodeAlone(const Call& call);
+  std::optional<PacketLaunch> PacketsFor(const Call& call) const;
   bool MayHaveParcels(const Call& call) const;
+  KernelLaunch EncodePackets(const Call& call, const PacketLaunch& packets);
+  // The scheduler's, which is that of `call`.
+  KernelLaunch EncodePlan(const Call& call);
   // Nothing if the first calls make no batch.
   std::optional<KernelLaunch> EncodeBatch(std::span<const Call>& calls);
   CallArguments ArgumentsOf(const Call& call) const;
@@ -64,6 +69,7 @@ class CallEncoder {
   const ParcelChooser parcel_chooser_;
 
   ParcelArguments parcels_ = {};
+  ShortPlanArguments short_plan_ = {};
   BatchArguments batch_ = {};
   LoneDirectArguments lone_ = {};
   PacketArguments& packets_ = lone_.packets;

@@ -25,6 +25,19 @@ DEVICE_FUNCTION uint32_t LowBits(const void* address) {
 
 DEVICE_FUNCTION uint32_t LaneInWave() { return device::ThreadIndex() % device::WaveSize(); }
 
+// Numbers a block's threads so that the first are all in different waves. A wave's threads wait for
+// each other's fences, and read different arguments one after another.
+DEVICE_FUNCTION uint32_t IndexAcrossWaves() {
+  return LaneInWave() * (device::BlockSize() / device::WaveSize()) +
+         device::ThreadIndex() / device::WaveSize();
+}
+
+template <typename Job>
+DEVICE_FUNCTION void ForEachAcrossWaves(uint32_t count, const Job& job) {
+#pragma unroll 1
+  for (uint32_t i = IndexAcrossWaves(); i < count; i += device::BlockSize()) job(i);
+}
+
 DEVICE_FUNCTION uint32_t Lesser(uint32_t a, uint32_t b) { return a < b ? a : b; }
 
 // Calls `job` with a zero of the widest type, of at most 4 bytes, whose size divides `bits`.

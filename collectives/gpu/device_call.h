@@ -20,12 +20,17 @@ namespace rccl {
 class DeviceCall {
  public:
   DEVICE_FUNCTION explicit DeviceCall(const CallArguments& call)
-      // Relaxed: launches are ordered, and a store by this very call changes no answer.
-      : DeviceCall(call, device::LoadRelaxed(&call.state->abandoned)) {}
+      // Launches are ordered, and a store by this very call changes no answer.
+      : DeviceCall(call, device::LoadCached(&call.state->abandoned)) {}
 
   DEVICE_FUNCTION DeviceCall(const CallArguments& call, uint64_t abandoned)
       : DeviceCall(call, device::Load(&call.state->sequence[device::BlockIndex()]), abandoned,
                    false) {}
+
+  // Of a call that was not cancelled.
+  static DEVICE_FUNCTION DeviceCall Running(const CallArguments& call, uint64_t sequence) {
+    return {call, sequence - 1, 0, false};
+  }
 
   // The same call, after an attempt to run it in place if `greeted`.
   DEVICE_FUNCTION DeviceCall Greeted(bool greeted = true) const {

@@ -23,10 +23,11 @@ struct DirectState {
   uint64_t weights[kMaxDirectRanks];
   bool lapsed[2];  // In block 0: whether each registration has ended.
   bool declined;
+  bool unforeseen;  // The forecast does not hold.
   bool failed;
 };
 
-// Each of the block's first threads deals with one rank.
+// One of the block's threads deals with each rank.
 class DirectRunner {
  public:
   DEVICE_FUNCTION DirectRunner(const DirectArguments& arguments, const Port* ports,
@@ -40,9 +41,12 @@ class DirectRunner {
   // Returns false, having only greeted, if some rank makes no offer. `released`: peers can already
   // see what earlier work left in the buffers.
   DEVICE_FUNCTION bool Run(bool released) const {
-    const uint32_t rank = device::ThreadIndex();
+    const uint32_t rank = IndexAcrossWaves();
     const bool has_peer = rank < direct_.ranks && rank != direct_.self;
-    if (rank == 0) shared_.declined = shared_.failed = false;
+    if (rank == 0) {
+      shared_.declined = shared_.failed = false;
+      shared_.unforeseen = arguments_.forecast.target_count == 0;
+    }
     // The fence and the trip to the host run side by side.
     if (const uint32_t i = device::BlockSize() - 1 - rank; i < 2) {
       shared_.lapsed[i] =
@@ -55,6 +59,10 @@ class DirectRunner {
     if (!released && lane() == 0 && has_peer) call_.Retract(ports_[rank]);
     device::Barrier();
     if (rank < direct_.ranks) Meet(rank);
+    if (rank == device::BlockSize() - 1) {
+      const Forecast& forecast = arguments_.forecast;
+      Deal(0, {direct_.size_bytes, forecast.source_count, forecast.target_count, 0});
+    }
     device::Barrier();
     const bool met = !shared_.failed;
     if (met && shared_.declined) [[unlikely]] {
@@ -111,16 +119,26 @@ class DirectRunner {
       });
     }
     shared_.heard[rank] = direct_.Vetted(rank, heard.offer, heard.weight);
+    Place(heard.offer.input, arguments_.forecast.places[rank][0]);
+    Place(heard.offer.output, arguments_.forecast.places[rank][1]);
     shared_.weights[rank] = arithmetic.weights_by_rank ? heard.weight : weight;
     if (!met) shared_.failed = true;
     if (met && !heard.offers) shared_.declined = true;
   }
 
+  DEVICE_FUNCTION void Place(const std::byte* address, uint8_t place) const {
+    const bool expected = place != Forecast::kNowhere;
+    if (expected) shared_.addresses[place] = const_cast<std::byte*>(address);
+    if (expected != (address != nullptr) || LowBits(address) % 16 != 0) shared_.unforeseen = true;
+  }
+
   DEVICE_FUNCTION void MoveAll() const {
 #pragma unroll 1
     for (uint64_t done = 0; done == 0 || done < direct_.size_bytes; done += kStepBytes) {
-      if (device::ThreadIndex() < direct_.job_count()) Prepare(device::ThreadIndex(), done);
-      device::Barrier();
+      if (done != 0 || shared_.unforeseen) [[unlikely]] {
+        if (device::ThreadIndex() < direct_.job_count()) Prepare(device::ThreadIndex(), done);
+        device::Barrier();
+      }
       ForEachTile(shared_.transfers, direct_.job_count(),
                   [&](const Transfer& transfer, uint32_t index) __attribute__((always_inline)) {
                     const Tile tile(transfer, shared_.addresses, index * direct_.lanes + lane());
@@ -131,11 +149,14 @@ class DirectRunner {
     }
   }
 
-  // Lanes take a job's tiles in turn. Each starts on another job, which keeps all links busy.
+  // Each lane starts on another job, which keeps all links busy.
   DEVICE_FUNCTION void Prepare(uint32_t index, uint64_t done) const {
-    std::byte** addresses = shared_.addresses + Direct::FirstAddress(index);
-    const Direct::Job job = direct_.JobAt(direct_.pairwise ? (index + lane()) % direct_.ranks : 0,
-                                          done, shared_.heard, addresses);
+    Deal(index, direct_.JobAt((index + lane()) % direct_.job_count(), done, shared_.heard,
+                              shared_.addresses + Direct::FirstAddress(index)));
+  }
+
+  // Lanes take a job's tiles in turn.
+  DEVICE_FUNCTION void Deal(uint32_t index, const Direct::Job& job) const {
     const Move move{.first_operand = static_cast<uint16_t>(Direct::FirstAddress(index)),
                     .source_count = job.source_count,
                     .target_count = job.target_count,

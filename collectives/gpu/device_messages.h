@@ -106,16 +106,9 @@ class PostRunner {
   }
 
  private:
-  // Across the waves first, so that one courier's fence delays few others.
   template <typename Job>
   DEVICE_FUNCTION void ForEachQueue(const Job& job) const {
-    const uint32_t waves = device::BlockSize() / device::WaveSize();
-    const uint32_t thread = device::ThreadIndex();
-#pragma unroll 1
-    for (uint32_t i = thread % device::WaveSize() * waves + thread / device::WaveSize();
-         i < arguments_.queue_count; i += device::BlockSize()) {
-      job(i);
-    }
+    ForEachAcrossWaves(arguments_.queue_count, job);
   }
 
   template <typename T>

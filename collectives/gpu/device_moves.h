@@ -13,13 +13,12 @@
 #include "collectives/gpu/device_fold.h"
 #include "collectives/gpu/device_skew.h"
 #include "collectives/gpu/device_sums.h"
+#include "collectives/gpu/kernel_arguments.h"
 #include "collectives/schedule/plan.h"
 
 namespace rccl {
 
-// A thread has this many 16-byte loads in flight, from one source or from several.
-inline constexpr uint32_t kLoadsInFlight = 8;
-// A tile that is not aligned has fewer rows of them, since shifting takes registers.
+// A tile that is not aligned has fewer rows of loads, since shifting takes registers.
 inline constexpr uint32_t kSkewedCopyRows = 4;
 inline constexpr uint32_t kSkewedSumRows = 2;
 
@@ -41,10 +40,7 @@ DEVICE_FUNCTION Transfer MakeTransfer(const Move& move, const Arithmetic& arithm
                                       uint32_t size_bytes, uint8_t skew,
                                       uint32_t largest_tile = UINT32_MAX) {
   const uint32_t sources = move.source_count;
-  const bool common_sum =
-      skew % SizeBytes(arithmetic.type) == 0 && sources > 1 && arithmetic.op == FoldOp::kSum &&
-      (arithmetic.type == DataType::kFloat32 || arithmetic.type == DataType::kBfloat16 ||
-       arithmetic.type == DataType::kFloat16);
+  const bool common_sum = IsCommonSum(arithmetic, sources, skew);
   const bool folds = (move.flags & Move::kFolds) != 0;
   uint32_t rows = kLoadsInFlight >> (sources <= 1 ? 0 : sources <= 2 ? 1 : sources <= 4 ? 2 : 3);
   if (skew != 0) rows = folds ? kSkewedSumRows : kSkewedCopyRows;
@@ -98,20 +94,22 @@ class Tile {
     }
   }
 
+  // Of a common sum. If the tile is aligned, only its whole vectors.
+  DEVICE_FUNCTION void Sum(DataType type, const uint64_t* weights) const {
+    if (type == DataType::kFloat32) {
+      SumOf<DataType::kFloat32>(weights);
+    } else if (type == DataType::kBfloat16) {
+      SumOf<DataType::kBfloat16>(weights);
+    } else {
+      SumOf<DataType::kFloat16>(weights);
+    }
+  }
+
   // `weights` has one for each source; a kSum needs unit weights.
   DEVICE_FUNCTION void Reduce(const Fold& fold, const uint64_t* weights) const {
     if (common_sum_) {
-      if (skew_ != 0) [[unlikely]] {
-        return WithCommonType(
-            fold.type, [&]<DataType T>() __attribute__((always_inline)) { SumSkewed<T>(weights); });
-      }
-      if (source_count_ == 2) {
-        Sum<2>(fold.type, weights);
-      } else if (source_count_ <= 4) {
-        Sum<4>(fold.type, weights);
-      } else {
-        Sum<8>(fold.type, weights);
-      }
+      Sum(fold.type, weights);
+      if (skew_ != 0) return;
     }
     const uint32_t at = (common_sum_ ? whole_end() : begin_) + 8 * LaneInWave();
     if (at >= end_) return;
@@ -186,18 +184,40 @@ class Tile {
     }
   }
 
-  template <int kSources>
-  DEVICE_FUNCTION void Sum(DataType type, const uint64_t* weights) const {
+  template <DataType T>
+  DEVICE_FUNCTION void SumOf(const uint64_t* weights) const {
+    if (skew_ != 0) [[unlikely]] {
+      SumSkewed<T>(weights);
+    } else if (source_count_ == 2) {
+      SumAligned<T, 2>(weights);
+    } else if (source_count_ <= 4) {
+      SumAligned<T, 4>(weights);
+    } else {
+      SumAligned<T, 8>(weights);
+    }
+  }
+
+  template <DataType T, int kSources>
+  DEVICE_FUNCTION void SumAligned(const uint64_t* weights) const {
+    constexpr uint32_t kRows = kLoadsInFlight / kSources;
     const uint32_t at = begin_ + 16 * LaneInWave();
     const uint32_t end = whole_end();
     if (at >= end) return;
-    device::Vector terms[kSources][kLoadsInFlight / kSources] = {};
+    device::Vector terms[kSources][kRows] = {};
 #pragma unroll
     for (int k = 0; k < kSources; ++k) {
       if (HasSource<kSources>(k)) LoadRows(k, at, end - at, terms[k]);
     }
-    device::Vector sums[kLoadsInFlight / kSources];
-    SumRows(type, terms, source_count_, weights, sums);
+    device::Vector sums[kRows];
+#pragma unroll
+    for (uint32_t row = 0; row < kRows; ++row) {
+      RunningSum<T> sum;
+#pragma unroll
+      for (int k = 0; k < kSources; ++k) {
+        if (HasSource<kSources>(k)) sum.Add(terms[k][row], weights[k]);
+      }
+      sums[row] = sum.Result();
+    }
     StoreRows(at, end - at, sums);
   }
 

@@ -1,4 +1,4 @@
-// Copies by packets in which each thread deals with one peer, so that each pair may have its own
+// Packets of which each thread deals with one peer, so that each pair may have its own
 // size, and a thread has little to do. The packets are those of device_packets.h, so peers need not
 // use the same kernel.
 #pragma once
@@ -11,6 +11,7 @@
 
 #include "collectives/gpu/device_access.h"
 #include "collectives/gpu/device_call.h"
+#include "collectives/gpu/device_fold.h"
 #include "collectives/gpu/device_packets.h"
 #include "collectives/gpu/kernel_arguments.h"
 
@@ -27,7 +28,9 @@ class ParcelWorker {
         call_(call),
         rank_(device::ThreadIndex() >> parcels.run_shift) {}
 
-  DEVICE_FUNCTION void SendAll() const {
+  // In both, the words for this rank go to their places. Or each thread has at most one, and leaves
+  // it in `terms`.
+  DEVICE_FUNCTION void SendAll(uint64_t* terms = nullptr) const {
     if (!works()) return;
     const Parcel& parcel = parcels_.by_rank[rank_];
     const uint32_t end = parcel.send_bytes;
@@ -37,14 +40,14 @@ class ParcelWorker {
       const uint64_t word = LoadWord(parcel.from + at, end - at);
       if (call_.cancelled()) return;
       if (rank_ == arguments_.self) {
-        StoreWord(parcel.to + at, word, end - at);
+        Keep(word, parcel.to + at, end - at, terms);
       } else {
         Packet(word, call_.packet_flag()).Store(ports_[rank_].out + PacketAt(at));
       }
     }
   }
 
-  DEVICE_FUNCTION void ReceiveAll() const {
+  DEVICE_FUNCTION void ReceiveAll(uint64_t* terms = nullptr) const {
     if (!works() || rank_ == arguments_.self) return;
     const Parcel& parcel = parcels_.by_rank[rank_];
     const uint32_t end = parcel.receive_bytes;
@@ -58,11 +61,40 @@ class ParcelWorker {
         return packet.Has(flag) ? 0 : 1U << rank_;
       });
       if (!came) return;
-      StoreWord(parcel.to + at, packet.word(), end - at);
+      Keep(packet.word(), parcel.to + at, end - at, terms);
     }
   }
 
+  // For a common sum, after a barrier. The rank's own parcel says where it goes.
+  DEVICE_FUNCTION void Sum(const uint64_t* terms) const {
+    const Parcel& own = parcels_.by_rank[arguments_.self];
+    const uint32_t at = first();
+    if (rank_ != 0 || at >= own.receive_bytes) return;
+    const uint32_t count = arguments_.neighbour_count;
+    uint64_t words[kMaxPacketRanks];
+#pragma unroll
+    for (uint32_t k = 0; k < kMaxPacketRanks; ++k) {
+      words[k] = k < count ? terms[(k << parcels_.run_shift) + device::ThreadIndex()] : 0;
+    }
+    const Arithmetic& arithmetic = arguments_.arithmetic;
+    const auto sum = [&]<DataType T>() __attribute__((always_inline)) {
+      return FoldWords<T, FoldOp::kWeightedSum>({}, words, static_cast<int>(count),
+                                                [&](int /*source*/) { return arithmetic.weight; });
+    };
+    using enum DataType;
+    StoreWord(own.to + at,
+              arithmetic.type == kFloat32    ? sum.template operator()<kFloat32>()
+              : arithmetic.type == kBfloat16 ? sum.template operator()<kBfloat16>()
+                                             : sum.template operator()<kFloat16>(),
+              own.receive_bytes - at);
+  }
+
  private:
+  static DEVICE_FUNCTION void Keep(uint64_t word, std::byte* to, uint32_t valid, uint64_t* terms) {
+    if (terms == nullptr) return StoreWord(to, word, valid);
+    terms[device::ThreadIndex()] = word;
+  }
+
   DEVICE_FUNCTION bool works() const {
     return rank_ < arguments_.neighbour_count && device::BlockIndex() < parcels_.blocks;
   }
@@ -82,11 +114,12 @@ class ParcelWorker {
   const uint32_t rank_;
 };
 
-// For a call that is all parcels. It greets as RunPackets does.
-DEVICE_FUNCTION void RunParcels(const ParcelArguments& arguments) {
+// For a call that is all parcels. It greets as RunPackets does. A sum has `terms`, a word of shared
+// memory for each thread.
+DEVICE_FUNCTION void RunParcels(const ParcelArguments& arguments, uint64_t* terms) {
   const DeviceCall call(arguments.call);
   const ParcelWorker worker(arguments.call, arguments.parcels, arguments.ports, call);
-  worker.SendAll();
+  worker.SendAll(terms);
   if (call.cancelled()) return call.Skip();
   if (const uint32_t peer = PeerToGreet(arguments.call); peer != arguments.call.self) {
     const Port port = arguments.ports[peer];
@@ -98,8 +131,9 @@ DEVICE_FUNCTION void RunParcels(const ParcelArguments& arguments) {
     call.AwaitGreeting(peer, port, by_pair ? Signature{parcel.receive_bytes, whole.kind} : whole,
                        heard);
   }
-  worker.ReceiveAll();
+  worker.ReceiveAll(terms);
   device::Barrier();
+  if (terms != nullptr) worker.Sum(terms);
   call.Count();
 }
 

@@ -11,17 +11,6 @@
 
 namespace rccl {
 
-template <typename Job>
-DEVICE_FUNCTION void WithCommonType(DataType type, const Job& job) {
-  if (type == DataType::kFloat32) {
-    job.template operator()<DataType::kFloat32>();
-  } else if (type == DataType::kBfloat16) {
-    job.template operator()<DataType::kBfloat16>();
-  } else {
-    job.template operator()<DataType::kFloat16>();
-  }
-}
-
 template <DataType T>
 class RunningSum {
  public:
@@ -58,22 +47,5 @@ class RunningSum {
 
   float totals_[kCount];
 };
-
-// Of each row. There are `count` terms, and more than half of kMost.
-template <int kMost, uint32_t kRows>
-DEVICE_FUNCTION void SumRows(DataType type, const device::Vector (&terms)[kMost][kRows], int count,
-                             const uint64_t* weights, device::Vector (&sums)[kRows]) {
-  WithCommonType(type, [&]<DataType T>() __attribute__((always_inline)) {
-#pragma unroll
-    for (uint32_t row = 0; row < kRows; ++row) {
-      RunningSum<T> sum;
-#pragma unroll
-      for (int k = 0; k < kMost; ++k) {
-        if (k <= kMost / 2 || k < count) sum.Add(terms[k][row], weights[k]);
-      }
-      sums[row] = sum.Result();
-    }
-  });
-}
 
 }  // namespace rccl

@@ -14,8 +14,6 @@
 namespace rccl {
 namespace {
 
-// What a wave copies at once: see MakeTransfer.
-constexpr uint64_t kTileBytesPerThread = 128;
 // More calls than share a kernel.
 constexpr size_t kLookAhead = BatchArguments::kMaxCalls + 1;
 
@@ -262,8 +260,9 @@ absl::Status GpuExecutor::LaunchCouriers(const Bundle& bundle, const MailLayouts
     }
     mutex_.AssertHeld();
     const std::optional<uint64_t> capture = order_.capture();
-    if (offers)
+    if (offers) {
       arguments.guards = encoder_.GuardsFor(ReplayOf(capture), bundle.ended_registrations);
+    }
     RETURN_IF_ERROR(
         Start(kernels_->messages, blocks, ThreadsFor(waves), BytesOf(arguments), stream));
     if (capture && offers) guarded_capture_ = capture;

@@ -16,6 +16,10 @@ namespace rccl {
 
 inline constexpr int kMaxPacketRanks = 8;
 
+// A thread has this many 16-byte loads in flight, from one source or from several.
+inline constexpr uint32_t kLoadsInFlight = 8;
+inline constexpr uint64_t kTileBytesPerThread = uint64_t{16} * kLoadsInFlight;
+
 // A plan's links, moves and operands, packed in that order.
 inline constexpr uint32_t kMaxPlanWords = (sizeof(Plan) - sizeof(PlanOutline) + 3) / 4;
 
@@ -90,6 +94,15 @@ struct StatusPage {
   uint64_t direct_receives[kMaxLocalRanks];
 };
 
+// Whether such a fold is common enough to have code of its own. `skew` has the low bits of its
+// addresses, or-ed.
+constexpr bool IsCommonSum(const Arithmetic& arithmetic, uint32_t sources, uint32_t skew) {
+  const DataType type = arithmetic.type;
+  const bool half = type == DataType::kBfloat16 || type == DataType::kFloat16;
+  return (half || type == DataType::kFloat32) && (skew & (half ? 1 : 3)) == 0 && sources > 1 &&
+         arithmetic.op == FoldOp::kSum;
+}
+
 struct CallArguments {
   KernelState* state;  // Null: do nothing.
   StatusPage* status;
@@ -111,7 +124,7 @@ struct PacketArguments {
   Port ports[kMaxPacketRanks];
 };
 
-// What a rank sends to one rank, and receives from it. Its own is copied once, as a send.
+// What a rank sends to one rank, and receives from it. Its own moves once, as a send.
 struct Parcel {
   const std::byte* from;
   std::byte* to;
@@ -168,11 +181,63 @@ struct PlanArguments {
   Parcels parcels;  // The pairs of an all-to-all-v that the plan leaves out.
 };
 
+// A plan of a few ranks on one host, with a few copies and common sums. See device_short_plan.h.
+struct ShortPlanArguments {
+  static constexpr uint32_t kMaxStages = 3;
+  static constexpr uint32_t kMaxFlows = 2 * kMaxPacketRanks;  // By link, then Direction.
+  static constexpr uint32_t kMaxMoves = 16;
+  static constexpr uint32_t kMaxOperands = 48;
+
+  // These three are as in plan.h.
+  struct Flow {
+    uint32_t stages;
+    uint32_t chunks;
+  };
+  struct Move {
+    uint32_t limit;
+    uint32_t size_bytes;
+    uint32_t advance;
+    uint8_t first_operand;
+    uint8_t source_count;  // It folds if there are several.
+    uint8_t target_count;
+    uint8_t skew : 4;
+    uint8_t stage : 4;
+  };
+  struct Operand {
+    std::byte* address;  // Of a user's first chunk, or in the first slot of lane 0.
+    uint32_t advance;    // From one chunk of a user's to the next.
+    uint8_t flow;        // kMaxFlows for a user's buffer.
+    uint8_t stage;
+  };
+
+  struct Tables {
+    Flow flows[kMaxFlows];
+    Port ports[kMaxPacketRanks];
+    Move moves[kMaxMoves];
+    Operand operands[kMaxOperands];
+  };
+
+  CallArguments call;
+  PlanOutline outline;
+  uint8_t first_moves[kMaxStages + 1];  // Of each stage, and past the last.
+  Tables tables;
+};
+
 // How a kernel learns whether the registrations that it was given have ended since.
 struct GuardArguments {
   const uint64_t* table;         // Null: all guards hold.
   uint64_t ended_registrations;  // Before the host looked them up.
   bool first_in_graph;           // Of the launches that have guards.
+};
+
+// The job that a rank will have if its peers' offers are aligned, and like its own in what they
+// leave out. A kernel gets it ready while it waits for them.
+struct Forecast {
+  static constexpr uint8_t kNowhere = UINT8_MAX;
+
+  uint8_t places[kMaxDirectRanks][2];  // Among the job's addresses, of each input and output.
+  uint8_t source_count;
+  uint8_t target_count;  // 0 if there is no forecast.
 };
 
 // An attempt to run a call in place, which its staged form follows.
@@ -181,6 +246,7 @@ struct DirectArguments {
   Scalar scalar;
   GuardArguments guards;
   uint32_t largest_tile;  // In bytes.
+  Forecast forecast;
   bool tally;
   Direct direct;
 };

@@ -13,6 +13,7 @@
 #include "collectives/gpu/device_parcels.h"
 #include "collectives/gpu/device_plan.h"
 #include "collectives/gpu/device_root.h"
+#include "collectives/gpu/device_short_plan.h"
 #include "collectives/gpu/device_signals.h"
 #include "collectives/gpu/kernel_arguments.h"
 
@@ -21,7 +22,12 @@ DEVICE_KERNEL(ncclPackets4, rccl::PacketArguments) { rccl::RunPackets<4>(argumen
 DEVICE_KERNEL(ncclPackets8, rccl::PacketArguments) { rccl::RunPackets<8>(argument); }
 
 DEVICE_KERNEL(ncclParcels, rccl::ParcelArguments) {
-  if (argument.call.state != nullptr) rccl::RunParcels(argument);
+  if (argument.call.state != nullptr) rccl::RunParcels(argument, nullptr);
+}
+
+DEVICE_KERNEL(ncclParcelSums, rccl::ParcelArguments) {
+  DEVICE_SHARED uint64_t terms[device::kMaxBlockThreads];
+  if (argument.call.state != nullptr) rccl::RunParcels(argument, terms);
 }
 
 DEVICE_KERNEL(ncclBatch2, rccl::BatchArguments) {
@@ -43,6 +49,11 @@ DEVICE_KERNEL(ncclPlan, rccl::PlanArguments) {
   DEVICE_SHARED rccl::LaneState shared;
   if (argument.call.state == nullptr) return;
   rccl::LaneRunner(argument, rccl::DeviceCall(argument.call), shared).Run();
+}
+
+DEVICE_KERNEL(ncclShortPlan, rccl::ShortPlanArguments) {
+  DEVICE_SHARED rccl::ShortPlanState shared;
+  if (argument.call.state != nullptr) rccl::ShortPlanRunner(argument, shared).Run();
 }
 
 DEVICE_KERNEL(ncclDirect, rccl::LoneDirectArguments) {

@@ -29,8 +29,10 @@ struct LoadedKernels {
   int block_threads = 0;  // The most that a launch may have. A power of two.
   gpu::Kernel packets[3] = {};
   gpu::Kernel parcels = nullptr;
+  gpu::Kernel parcel_sums = nullptr;
   gpu::Kernel batches[3] = {};
   gpu::Kernel plan = nullptr;
+  gpu::Kernel short_plan = nullptr;
   gpu::Kernel direct = nullptr;
   gpu::Kernel group = nullptr;
   gpu::Kernel messages = nullptr;

@@ -17,7 +17,8 @@ struct Allowance {
   constexpr uint64_t For(uint32_t lanes) const { return std::min(link_bytes, lane_bytes * lanes); }
 };
 
-// Packets send each byte of a step twice. That may cost the 3 µs or so of a plan's fences.
+// Packets send each byte twice. That may cost the 3 µs or so that a plan takes more: on the links
+// in all steps together, and on a lane in each.
 constexpr Allowance kPackets = {1024 * kKiB, 64 * kKiB};
 // Likewise against running in place, which has one fence, for what all steps send.
 constexpr Allowance kOverInPlace = {1024 * kKiB, 32 * kKiB};
@@ -59,11 +60,13 @@ int PacketSteps(const Call& call, int ranks, const RegionLayout& layout) {
       (collective == Collective::kAllReduce || collective == Collective::kBroadcast) &&
       Slices(size_bytes, slice_bytes, peers, layout);
   const uint32_t block_bytes = sliced ? slice_bytes : size_bytes;
+  const int steps = sliced ? 2 : 1;
   if (!Fits(DivideUp(block_bytes, 8), sliced, layout) ||
+      block_bytes * peers * steps > kPackets.link_bytes ||
       block_bytes * peers > kPackets.For(layout.lanes)) {
     return 0;
   }
-  return sliced ? 2 : 1;
+  return steps;
 }
 
 uint32_t BlocksFor(uint64_t sent_bytes, const Call& call, const RegionLayout& layout) {

@@ -9,7 +9,8 @@
 namespace rccl {
 namespace {
 
-// A thread moves one word at a time, where the packet kernel's move one for every rank at once.
+// A thread moves one word at a time, where the packet kernel's move one for every rank at once,
+// unless the words are not aligned.
 constexpr uint32_t kMostWordsForThread = 4;
 
 // Sets the blocks and their runs. Returns how many words the busiest thread has.
@@ -33,7 +34,10 @@ uint64_t Deal(const ParcelChooser& chooser, const Call& call, Parcels& parcels) 
 
 bool ParcelChooser::FromExchange(const Call& call, const Exchange& exchange,
                                  Parcels& parcels) const {
-  if (exchange.mode != Exchange::kCopy) return false;
+  // With one peer, the packet kernel's threads have no more to do.
+  const bool sums = exchange.mode == Exchange::kFold && ranks > 2 &&
+                    IsCommonSum(Arithmetic::Of(call, static_cast<int>(ranks)), ranks, /*skew=*/0);
+  if (exchange.mode != Exchange::kCopy && !sums) return false;
   const uint32_t size_bytes = exchange.block_bytes;
   const bool reads = exchange.send_to != 0;
   const bool writes = exchange.receive_from != 0;
@@ -44,6 +48,7 @@ bool ParcelChooser::FromExchange(const Call& call, const Exchange& exchange,
                              receives ? call.output + peer * exchange.output_stride : nullptr,
                              sends ? size_bytes : 0, receives ? size_bytes : 0};
   }
+  if (sums) return Deal(*this, call, parcels) == 1;
   Parcel& own = parcels.by_rank[rank];
   if (own.from == own.to) {
     own = {};
@@ -53,7 +58,7 @@ bool ParcelChooser::FromExchange(const Call& call, const Exchange& exchange,
     // One rank's threads would write what another's have yet to read.
     return false;
   }
-  return Deal(*this, call, parcels) <= kMostWordsForThread;
+  return Deal(*this, call, parcels) <= kMostWordsForThread || exchange.plain_words == 0;
 }
 
 bool ParcelChooser::FromPairs(const Call& call, Parcels& parcels) const {

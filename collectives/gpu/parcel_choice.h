@@ -1,4 +1,4 @@
-// Which copies go as parcels: see device_parcels.h.
+// Which calls go as parcels: see device_parcels.h.
 #pragma once
 
 #include <cstdint>

@@ -16,8 +16,8 @@ constexpr size_t kMailBytes = 896 * kKiB;
 // Larger slots no longer stay in the cache between their writer and their reader. A GPU with few
 // peers or lanes may have larger ones than usual, as far as they all come to kCachedGpuBytes.
 constexpr size_t kUsualGpuSlot = 64 * kKiB;
-constexpr size_t kLargestGpuSlot = 384 * kKiB;
-constexpr size_t kCachedGpuBytes = 6 * kMiB;
+constexpr size_t kLargestGpuSlot = 512 * kKiB;
+constexpr size_t kCachedGpuBytes = 8 * kMiB;
 constexpr size_t kLargestCpuSlot = 128 * kKiB;
 // A lane whose slots are smaller spends its time on flags.
 constexpr size_t kLeastUsefulSlot = 32 * kKiB;

@@ -69,6 +69,7 @@ RCCL_PRIMITIVE uint64_t LoadRelaxed(const uint64_t* from) {
 }
 
 RCCL_PRIMITIVE uint64_t LoadSettled(const uint64_t* from) { return LoadRelaxed(from); }
+RCCL_PRIMITIVE uint64_t LoadCached(const uint64_t* from) { return LoadRelaxed(from); }
 
 RCCL_PRIMITIVE void StoreRelaxed(uint64_t* to, uint64_t value) {
   __atomic_store_n(rccl::gpu::fake::Checked<8, true>(to), value, __ATOMIC_RELAXED);

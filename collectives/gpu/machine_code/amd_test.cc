@@ -159,12 +159,12 @@ TEST_P(AmdCodeTest, TheArgumentIsLaidOutAsOnTheHost) {
 }
 
 TEST_P(AmdCodeTest, CopiesAndSumsMoveSixteenBytesAtOnce) {
-  for (const char* name :
-       {"ncclPlan", "ncclDirect", "ncclGroup", "ncclSendRecv", "ncclMail", "ncclRootCopies"}) {
+  for (const char* name : {"ncclPlan", "ncclShortPlan", "ncclDirect", "ncclGroup", "ncclSendRecv",
+                           "ncclMail", "ncclRootCopies"}) {
     EXPECT_GT(WideLoopsIn(kernels_[name].instructions).copies, 0) << name;
   }
   // One at least for each of fp32, bf16 and fp16.
-  for (const char* name : {"ncclPlan", "ncclDirect", "ncclGroup"}) {
+  for (const char* name : {"ncclPlan", "ncclShortPlan", "ncclDirect", "ncclGroup"}) {
     EXPECT_GE(WideLoopsIn(kernels_[name].instructions).sums, 3) << name;
   }
 }
@@ -176,8 +176,8 @@ TEST_P(AmdCodeTest, FlagsHaveTheirCacheOperations) {
   }
   // RDNA's release writes nothing back.
   const char* release = architecture_.starts_with("gfx9") ? "B" : "wvS";
-  for (const char* name :
-       {"ncclPlan", "ncclDirect", "ncclGroup", "ncclSendRecv", "ncclMail", "ncclSignals"}) {
+  for (const char* name : {"ncclPlan", "ncclShortPlan", "ncclDirect", "ncclGroup", "ncclSendRecv",
+                           "ncclMail", "ncclSignals"}) {
     const std::string letters = Letters(architecture_, kernels_[name].instructions);
     EXPECT_TRUE(absl::StrContains(letters, release) && absl::StrContains(letters, "Ii")) << name;
   }

@@ -34,6 +34,16 @@ TEST(NvidiaCodeTest, KernelsReadTheirArgumentAsConstants) {
   }
 }
 
+// After barrier.sync the parts of a wave stay apart, and a plan takes up to half as long again.
+TEST(NvidiaCodeTest, BarriersJoinTheirWaves) {
+  int with_barriers = 0;
+  for (const std::string_view kernel : PtxParts()) {
+    EXPECT_FALSE(absl::StrContains(kernel, "barrier.sync")) << NameOf(kernel);
+    with_barriers += absl::StrContains(kernel, "bar.sync") ? 1 : 0;
+  }
+  EXPECT_GT(with_barriers, 0);
+}
+
 TEST(NvidiaCodeTest, KernelsThatMayStartEarlyWaitBeforeTheyTouchMemory) {
   const std::vector<std::string> parts = PtxParts();
   ASSERT_GT(parts.size(), 1);
