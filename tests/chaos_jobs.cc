@@ -15,6 +15,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
+#include "base/polling.h"
+#include "memmgr/holdings.h"
 #include "rccl/rccl.h"
 #include "tests/harness/batch.h"
 #include "tests/harness/board.h"
@@ -76,6 +78,24 @@ class Run {
       return rank_.Destroy(member_);
     }
     Recover(result);
+  }
+
+  // Each kind of work, with no fault.
+  void Rehearse() {
+    member_ = rank_.Join();
+    Require(Split());
+    Require(Suspend());
+    Require(Register());
+    for (int round = 0; round < kRounds; ++round) Require(DoSomething());
+    const Graph graph(device_, [&] {
+      Require(ncclAllReduce(device_.memory(), device_.memory(), 1, ncclInt32, ncclSum, member_.comm,
+                            device_.stream()));
+    });
+    graph.Replay();
+    device_.Synchronize();
+    rank_.Destroy(member_);
+    // The first and the last rank take turns to make ids, and a scenario's must be rank 0's.
+    rank_.Destroy(rank_.Join());
   }
 
  private:
@@ -312,6 +332,30 @@ class Run {
   void* window_memory_ = nullptr;
 };
 
+// Of the rank's device and of the host.
+size_t LibraryBytes(const Rank& rank) {
+  const Device& device = rank.device();
+  const gpu::Driver* driver = device.driver();
+  return HoldingsOn(Backend::kCpu, 0).bytes +
+         (driver == nullptr ? 0 : HoldingsOn(driver->backend(), device.ordinal()).bytes);
+}
+
+void ExpectMemoryBack(const Rank& rank, size_t bytes_before) {
+  Step("waiting for memory to be freed");
+  if (!PollUntil([&] { return LibraryBytes(rank) <= bytes_before; }, absl::Seconds(15))) {
+    GiveUp(absl::StrCat("the library keeps ", LibraryBytes(rank) - bytes_before, " bytes"));
+  }
+}
+
+void ExpectNoLibraryThreads() {
+  Step("waiting for the library's threads to end");
+  const auto ours = [](const std::string& name) { return name.starts_with("rccl-"); };
+  if (!PollUntil([&] { return std::ranges::none_of(Holdings().threads, ours); },
+                 absl::Seconds(15))) {
+    GiveUp(absl::StrCat("the process still has ", Holdings().Describe()));
+  }
+}
+
 }  // namespace
 
 void AddChaosJobs(const Options& options, std::vector<Job>& jobs) {
@@ -328,12 +372,18 @@ void AddChaosJobs(const Options& options, std::vector<Job>& jobs) {
                                draw(static_cast<int>(hosts.size())), draw(kRounds),
                                absl::Microseconds(draw(1 << (8 + draw(8)))), draw(4) == 0};
     const auto body = [scenario](Rank& rank) {
+      const size_t bytes_before = LibraryBytes(rank);
+      // A real runtime keeps descriptors and threads from the first use of each feature.
+      if (rank.options().platform == Platform::kGpu) {
+        Run(rank, scenario).Rehearse();
+        ExpectMemoryBack(rank, bytes_before);
+        ExpectNoLibraryThreads();
+      }
       const Holdings before;
       Run(rank, scenario).Play();
-      // An id's maker stays to tell latecomers why init failed, and a real GPU's runtime opens more
-      // as it goes.
-      const bool stays = scenario.fault == Fault::kEarlyDeath && rank.index() == 0;
-      if (!stays && rank.options().platform != Platform::kGpu) ExpectReturnTo(before);
+      ExpectMemoryBack(rank, bytes_before);
+      // An id's maker stays to tell latecomers why init failed.
+      if (scenario.fault != Fault::kEarlyDeath || rank.index() != 0) ExpectReturnTo(before);
     };
     jobs.push_back(
         MakeHostsJob(absl::StrCat("Chaos.", kFaultNames[static_cast<int>(scenario.fault)], number),
