@@ -22,8 +22,8 @@ PlanBuilder::PlanBuilder(const Placement& placement, int rank, uint64_t signed_b
   }
   if (greetings.other_hosts && placement.host_count() > 1) {
     // If each rank agrees with the next, all agree.
-    if (rank + 1 < placement.rank_count()) Greet(rank + 1, kSend);
-    if (rank > 0) Greet(rank - 1, kReceive);
+    if (rank + 1 < placement.rank_count() && IsFar(rank + 1)) Greet(rank + 1, kSend);
+    if (rank > 0 && IsFar(rank - 1)) Greet(rank - 1, kReceive);
   }
 }
 
@@ -33,7 +33,7 @@ void PlanBuilder::Greet(int peer, Direction direction) {
 }
 
 int PlanBuilder::LinkTo(int peer) {
-  if (placement_.host_of(peer) == placement_.host_of(rank_)) return placement_.local_index(peer);
+  if (!IsFar(peer)) return placement_.local_index(peer);
   const int first = static_cast<int>(placement_.neighbours(rank_).size());
   for (int link = first; link < plan_.link_count; ++link) {
     if (plan_.links[link].peer == peer) return link;
@@ -134,7 +134,7 @@ void PlanBuilder::SignPair(int peer, uint64_t send_bytes, uint64_t receive_bytes
   Link& link = plan_.links[LinkTo(peer)];
   link.flows[kSend].signed_bytes = send_bytes;
   link.flows[kReceive].signed_bytes = receive_bytes;
-  if (placement_.host_of(peer) == placement_.host_of(rank_)) return;
+  if (!IsFar(peer)) return;
   // Only the pair itself can compare these.
   Greet(peer, kSend);
   Greet(peer, kReceive);

@@ -49,6 +49,7 @@ class PlanBuilder {
   absl::Status Finish(uint32_t lanes, uint32_t slot_bytes);
 
  private:
+  bool IsFar(int peer) const { return placement_.host_of(peer) != placement_.host_of(rank_); }
   int LinkTo(int peer);
   void AddOnLink(int peer, Direction direction);
   void Add(Operand operand, Direction direction);

@@ -268,6 +268,25 @@ TEST(ScheduleTest, EqualHostsTalkOnlyAlongRails) {
   }
 }
 
+TEST(ScheduleTest, OnlyOtherHostsAreGreetedIfTheExecutorGreetsNeighbours) {
+  const Job job(Hosts({3, 1}));
+  const std::vector<size_t> zeros(job.ranks());
+  const Call uneven{.collective = Collective::kAllToAllV,
+                    .pairs = {zeros.data(), zeros.data(), zeros.data(), zeros.data()}};
+  for (const Call& call : {uneven, Call{.collective = Collective::kScatter, .count = 100}}) {
+    for (int rank = 0; rank < 3; ++rank) {
+      ASSERT_OK_AND_ASSIGN(const Plan plan,
+                           job.PlanOf(rank, call, {.slot_bytes = 4096, .greets_neighbours = true}));
+      EXPECT_GE(plan.last_stage, 1);
+      for (int link = 0; link < 3; ++link) {
+        const auto& [sends, receives] = plan.links[link].flows;
+        EXPECT_EQ(sends.greeting | receives.greeting, 0) << rank << " and " << link;
+      }
+      if (rank == 2) EXPECT_NE(plan.links[3].flows[kSend].greeting, 0);
+    }
+  }
+}
+
 TEST(ScheduleTest, NoPassOfAnAllToAllFloodsARank) {
   const Job job(Hosts(std::vector(100, 1)));
   Call call{.collective = Collective::kAllToAll, .count = 16};
