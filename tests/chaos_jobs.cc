@@ -332,12 +332,14 @@ class Run {
   void* window_memory_ = nullptr;
 };
 
-// Of the rank's device and of the host.
+// The library's own on the rank's device and on the host, and what the process maps of any rank's.
+// Its mappings of a real GPU's memory do not show.
 size_t LibraryBytes(const Rank& rank) {
   const Device& device = rank.device();
   const gpu::Driver* driver = device.driver();
   return HoldingsOn(Backend::kCpu, 0).bytes +
-         (driver == nullptr ? 0 : HoldingsOn(driver->backend(), device.ordinal()).bytes);
+         (driver == nullptr ? 0 : HoldingsOn(driver->backend(), device.ordinal()).bytes) +
+         SharedBytes("rccl") + SharedBytes("fake-gpu");
 }
 
 void ExpectMemoryBack(const Rank& rank, size_t bytes_before) {

@@ -37,6 +37,7 @@ def run_rank() -> None:
                 os.kill(os.getpid(), signal.SIGKILL)
             dist.all_reduce(tensor)
             torch.cuda.synchronize()
+        print("finished all steps", file=sys.stderr, flush=True)
 
 
 def main() -> None:
@@ -51,7 +52,7 @@ def main() -> None:
         torchrun += [f"--nproc-per-node={ranks}", f"--log-dir={folder}", "--redirects=2", __file__]
         with subprocess.Popen(torchrun, env=variables) as process:
             try:
-                status = process.wait(START_SECONDS)
+                process.wait(START_SECONDS)
             finally:
                 process.terminate()
         ended = time.monotonic()
@@ -63,9 +64,9 @@ def main() -> None:
     if killed is None:
         sys.exit("the job ended before the last rank was killed")
     seconds = ended - float(killed[1])
-    expect("whether the job failed", status != 0, True)
     expect(f"whether {seconds:.1f} s is soon", seconds < PATIENCE_SECONDS, True)
     for rank, text in enumerate(texts[:-1]):
+        expect(f"whether rank {rank} went on regardless", "finished all steps" in text, False)
         named = re.search(rf"rank {ranks - 1} \(host [^)]*\) has died", text) is not None
         expect(f"whether rank {rank} named the dead one", named, True)
     print(f"passed: the others named rank {ranks - 1}, and the job ended {seconds:.1f} s after it")
