@@ -54,7 +54,9 @@ DEVICE_FUNCTION void Pause() { __builtin_amdgcn_s_sleep(1); }
 DEVICE_FUNCTION Vector FromLaneBefore(Vector value) {
   const auto address = static_cast<int>(4 * ((ThreadIndex() - 1) % WaveSize()));
 #pragma unroll
-  for (int i = 0; i < 4; ++i) value[i] = __builtin_amdgcn_ds_bpermute(address, value[i]);
+  for (int i = 0; i < 4; ++i) {
+    value[i] = __builtin_amdgcn_ds_bpermute(address, static_cast<int>(value[i]));
+  }
   return value;
 }
 

@@ -46,7 +46,9 @@ DEVICE_FUNCTION void Pause() {}
 DEVICE_FUNCTION Vector FromLaneBefore(Vector value) {
   const int lane = static_cast<int>(ThreadIndex()) - 1;  // The hardware takes its low five bits.
 #pragma unroll
-  for (int i = 0; i < 4; ++i) value[i] = __nvvm_shfl_sync_idx_i32(~0U, value[i], lane, 31);
+  for (int i = 0; i < 4; ++i) {
+    value[i] = __nvvm_shfl_sync_idx_i32(~0U, static_cast<int>(value[i]), lane, 31);
+  }
   return value;
 }
 
