@@ -20,11 +20,11 @@ namespace rccl {
 // A rank's device and settings.
 struct Card {
   // Changes whenever ranks of two builds could not work together.
-  static constexpr uint32_t kProtocol = 7;
+  static constexpr uint32_t kProtocol = 8;
 
   struct Facts {  // Travel as they are: no padding, and any bits are valid.
     uint32_t protocol = kProtocol;
-    uint32_t compute_units = 0;
+    uint32_t compute_units = 0;   // Or the processors of a CPU rank's host.
     uint64_t bytes_per_peer = 0;  // 0 if unset.
     uint16_t max_lanes = 1;
     uint16_t host_memory = 1;

@@ -75,6 +75,15 @@ TEST(AgreementTest, RanksShareAGpuOnlyIfAllOfThemMay) {
   EXPECT_OK(Reach(cards));
 }
 
+TEST(AgreementTest, CpuRanksAreCrowdedIfAnyOfThemCountsTooFewProcessors) {
+  std::vector<Card> cards(3, {.facts = {.compute_units = 3}, .host_key = "host"});
+  EXPECT_FALSE(Reach(cards).value().budget.crowded);
+  cards[2].facts.compute_units = 2;
+  EXPECT_TRUE(Reach(cards).value().budget.crowded);
+  cards[0].host_key = "another";
+  EXPECT_FALSE(Reach(cards).value().budget.crowded);
+}
+
 TEST(AgreementTest, ALargeHostCountsAsSeveralOfEvenSizes) {
   const auto parted = [](const std::vector<int>& hosts) {
     const Placement placement = Reach(GpuCards(hosts)).value().placement;

@@ -1,5 +1,7 @@
 #include "collectives/communicator/engine.h"
 
+#include <sys/sysinfo.h>
+
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
@@ -26,8 +28,9 @@ Card CardOf(const JoinRequest& request, const gpu::GpuDevice* gpu) {
   Card card{.facts = {.bytes_per_peer = settings.buffer_bytes.value_or(0),
                       .host_memory = !settings.shm_disable},
             .host_key = HostKey(settings.host_id)};
-  if (gpu == nullptr) return card;
   Card::Facts& facts = card.facts;
+  if (request.driver == nullptr) facts.compute_units = get_nprocs();
+  if (gpu == nullptr) return card;
   // Settings beat the config.
   facts.max_lanes =
       Budget::LanesFor(settings.min_ctas ? settings.min_ctas : request.config.min_ctas,

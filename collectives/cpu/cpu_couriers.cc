@@ -71,13 +71,33 @@ bool CpuCouriers::Retreat() {
 }
 
 [[gnu::always_inline]] inline void CpuCouriers::CopyNearPiece(const Courier& courier) {
-  const Queue& queue = courier.queue();
   const Courier::Piece& piece = courier.piece();
-  if (piece.size_bytes == 0) return;  // Its pointers may be null.
-  const bool to_slot = queue.reach == Queue::kNear && queue.direction == kSend && !courier.direct();
-  const bool streams = to_slot ? flows_[queue.link][kSend].gauge.Streams(piece.to, piece.size_bytes)
-                               : courier.size_bytes() >= least_streamed_output_;
-  CopyOnCpu(piece.from, {&piece.to, 1}, piece.size_bytes, Streamed{streams});
+  if (piece.size_bytes >= kLeastShuttleBytes) return CopyLongPiece(courier);
+  // An empty one's pointers may be null.
+  if (piece.size_bytes != 0) CopyOnCpu(piece.from, {&piece.to, 1}, piece.size_bytes);
+}
+
+[[gnu::always_inline]] inline void CpuCouriers::CopyLongPiece(const Courier& courier) {
+  const Queue& queue = courier.queue();
+  const auto [from, to, size_bytes] = courier.piece();
+  const bool staged = queue.reach == Queue::kNear && !courier.direct();
+  const bool borrows = Courier::Borrows(layouts_, queue.reach, courier.size_bytes());
+  Shuttles& shuttles = borrows ? slot_shuttles_[queue.link] : mail_shuttles_[queue.link];
+  const bool shuttled = staged && shuttles.Serve(size_bytes);
+  if (staged && queue.direction == kSend) {
+    const Shuttles::Place place = shuttled ? shuttles.ToWrite(to, 0) : Shuttles::Place{to, false};
+    const bool streams =
+        !place.in_shuttle && flows_[queue.link][kSend].gauge.Streams(place.address, size_bytes);
+    CopyOnCpu(from, {&place.address, 1}, size_bytes, {.streamed = streams});
+    if (shuttled) shuttles.Seal(to);
+    return;
+  }
+  auto* const slot = const_cast<std::byte*>(from);
+  const Shuttles::Place place = shuttled ? shuttles.ToRead(slot, 0) : Shuttles::Place{slot, false};
+  CopyOnCpu(
+      place.address, {&to, 1}, size_bytes,
+      {.streamed = courier.size_bytes() >= least_streamed_output_, .claimed = place.in_shuttle});
+  if (shuttled) shuttles.Keep(slot);
 }
 
 [[gnu::always_inline, gnu::flatten]] inline void CpuCouriers::Commit(Courier& courier) {

@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "collectives/call/health.h"
 #include "collectives/cpu/flow_state.h"
+#include "collectives/cpu/shuttles.h"
 #include "collectives/messages/bundle.h"
 #include "collectives/wiring/wiring.h"
 
@@ -16,8 +17,13 @@ namespace rccl {
 // Part of a CpuExecutor, from which it borrows its arguments.
 class CpuCouriers {
  public:
-  CpuCouriers(const Wiring& wiring, Health& health, FlowStates& flows)
-      : wiring_(wiring), layouts_(wiring.mail_layouts()), health_(health), flows_(flows) {
+  CpuCouriers(const Wiring& wiring, Health& health, FlowStates& flows,
+              std::span<Shuttles> slot_shuttles)
+      : wiring_(wiring),
+        layouts_(wiring.mail_layouts()),
+        health_(health),
+        flows_(flows),
+        slot_shuttles_(slot_shuttles) {
     // Starting cannot fail.
     couriers_.reserve(2 * wiring.mail_ports.size());
   }
@@ -42,6 +48,7 @@ class CpuCouriers {
  private:
   absl::StatusOr<Courier::State> Step(Courier& courier);
   void CopyNearPiece(const Courier& courier);
+  void CopyLongPiece(const Courier& courier);
   void Commit(Courier& courier);
   template <Direction kDirection>
   bool Carry(const Call& call, bool spins);
@@ -51,6 +58,8 @@ class CpuCouriers {
   const size_t least_streamed_output_ = LeastStreamedOutput(wiring_.neighbours().size());
   Health& health_;
   FlowStates& flows_;
+  const std::span<Shuttles> slot_shuttles_;
+  std::vector<Shuttles> mail_shuttles_ = ShuttlesOfMail(wiring_);
   uint64_t mail_counts_[kMaxLinks][2] = {};
   uint64_t mail_credits_[kMaxLinks] = {};
   uint64_t direct_receives_ = 0;

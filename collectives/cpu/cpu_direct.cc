@@ -33,7 +33,7 @@ void CpuDirect::Greet(const Call& call, uint64_t sequence, const Arithmetic& ari
   sequence_ = sequence;
   signature_ = Signature::Of(call);
   arithmetic_ = arithmetic;
-  streamed_ = streams_outputs ? ~Streamed{0} : 0;
+  caching_ = {.streamed = streams_outputs ? ~0U : 0};
   done_bytes_ = 0;
   heard_[direct_.self] = direct_.offers[direct_.self];
   weights_[direct_.self] = weight;
@@ -123,9 +123,9 @@ absl::StatusOr<CpuDirect::Progress> CpuDirect::MoveSome() {
     const std::span targets(addresses + job.source_count, job.target_count);
     if (direct_.folds) {
       FoldOnCpu(arithmetic_.FoldAt(true, true), {addresses, job.source_count}, weights_, targets,
-                size_bytes, streamed_);
+                size_bytes, caching_);
     } else {
-      CopyOnCpu(addresses[0], targets, size_bytes, streamed_);
+      CopyOnCpu(addresses[0], targets, size_bytes, caching_);
     }
   }
   done_bytes_ += kStepBytes;

@@ -60,7 +60,7 @@ class CpuDirect {
   uint64_t sequence_ = 0;
   Signature signature_;
   Arithmetic arithmetic_;
-  Streamed streamed_ = 0;
+  Caching caching_;
   uint64_t done_bytes_ = 0;
   Offer heard_[kMaxDirectRanks] = {};
   uint64_t weights_[kMaxDirectRanks] = {};

@@ -32,7 +32,8 @@ CpuExecutor::CpuExecutor(std::unique_ptr<Wiring> wiring, Health& health)
       crowded_(std::ssize(wiring_->neighbours()) > get_nprocs()),
       scheduler_(wiring_->placement, wiring_->tree, wiring_->rank, wiring_->geometry.capacity),
       plan_(scheduler_.plan()),
-      couriers_(*wiring_, health, flows_),
+      shuttles_(ShuttlesOfSlots(*wiring_)),
+      couriers_(*wiring_, health, flows_, shuttles_),
       direct_(*wiring_, health, flows_),
       signals_(*wiring_, health) {}
 
@@ -91,7 +92,7 @@ absl::Status CpuExecutor::Run(const Call& call) {
 // A short call's time is mostly the executor's own. This runs an exchange without asking which
 // flows are active, and leaves the round that it is at to Advance once anything is late or amiss.
 [[gnu::flatten]] bool CpuExecutor::RunShortPlan() {
-  if (!scheduler_.is_exchange() || signature_.size_bytes >= SlotGauge::kLeastBytes ||
+  if (!scheduler_.is_exchange() || signature_.size_bytes >= kLeastShuttleBytes ||
       signature_.collective() == Collective::kAllToAllV || bias_ != nullptr || direct_.active() ||
       health_.failure().cancelled()) {
     return false;
@@ -103,7 +104,7 @@ absl::Status CpuExecutor::Run(const Call& call) {
     if (!Ready(link, kSend)) return false;
   }
   for (const Move& move : moves) {
-    if (move.stage == 0) RunShortMove(move);
+    if (move.stage == 0) RunMove<true>(move);
   }
   for (uint32_t link = first; link < neighbour_count_; link = after(link)) {
     Send(link, weights_[self_ % kMaxFoldSources]);
@@ -122,7 +123,7 @@ absl::Status CpuExecutor::Run(const Call& call) {
     TakeGreeting(link);
   }
   for (const Move& move : moves) {
-    if (move.stage == 1) RunShortMove(move);
+    if (move.stage == 1) RunMove<true>(move);
   }
   for (uint32_t link = first; link < neighbour_count_; link = after(link)) {
     Free(link);
@@ -197,7 +198,7 @@ absl::StatusOr<CpuExecutor::Progress> CpuExecutor::Proceed() {
       RETURN_IF_ERROR(CheckSignature(link));
       if (round_ == 1 && !IsRemote(link) && link != self_) TakeGreeting(link);
     }
-    for (const Move& move : std::span(plan_.moves, plan_.move_count)) RunMove(move);
+    for (const Move& move : std::span(plan_.moves, plan_.move_count)) RunMove<false>(move);
     Signal();
     if (++round_ < rounds_) BeginRound();
     progress = Progress::kMoved;
@@ -286,55 +287,43 @@ absl::Status CpuExecutor::CheckAwaitedFlows() {
   return absl::OkStatus();
 }
 
-std::byte* CpuExecutor::InSlot(Operand operand, Direction direction) const {
-  const Port& port = wiring_->ports[operand.link()];
-  return layout_.Data(direction == kSend ? port.out : port.in, 0,
-                      flows_[operand.link()][direction].messages) +
-         operand.offset();
+std::byte* CpuExecutor::SlotOf(uint32_t link, Direction direction) const {
+  const Port& port = wiring_->ports[link];
+  return layout_.Data(direction == kSend ? port.out : port.in, 0, flows_[link][direction].messages);
 }
 
-void CpuExecutor::Produce(const Move& move, const std::byte* const* sources,
-                          std::span<std::byte* const> targets, size_t size_bytes,
-                          Streamed streamed) const {
-  if ((move.flags & Move::kFolds) == 0) return CopyOnCpu(sources[0], targets, size_bytes, streamed);
-  FoldOnCpu(
-      arithmetic_.FoldAt((move.flags & Move::kLowest) != 0, (move.flags & Move::kTopmost) != 0),
-      {sources, move.source_count}, weights_, targets, size_bytes, streamed);
+template <bool kShort>
+Shuttles::Place CpuExecutor::PlaceOf(Operand operand, Direction direction) {
+  const uint32_t link = operand.link();
+  std::byte* const slot = SlotOf(link, direction);
+  if (kShort || !IsShuttled(link, direction)) return {slot + operand.offset(), false};
+  return direction == kSend ? shuttles_[link].ToWrite(slot, operand.offset())
+                            : shuttles_[link].ToRead(slot, operand.offset());
 }
 
-// It has one chunk, nothing to do with the network, and streams nothing.
-[[gnu::flatten]] void CpuExecutor::RunShortMove(const Move& move) const {
-  const uint32_t size_bytes = move.BytesOf(0);
-  if (size_bytes == 0) return;
-  const Operand* operand = plan_.operands + move.first_operand;
-  const std::byte* sources[kMaxFoldSources];
-  std::byte* targets[kMaxTargets];
-  __builtin_assume(move.source_count > 0);
-#pragma nounroll
-  for (int i = 0; i < move.source_count; ++i, ++operand) {
-    sources[i] = operand->is_user() ? input_ + move.input_offset : InSlot(*operand, kReceive);
-  }
-#pragma nounroll
-  for (int i = 0; i < move.target_count; ++i, ++operand) {
-    targets[i] = operand->is_user() ? output_ + move.output_offset : InSlot(*operand, kSend);
-  }
-  Produce(move, sources, {targets, move.target_count}, size_bytes, 0);
-}
-
+// A short one has one chunk, and nothing to do with the network, shuttles or streaming.
+template <bool kShort>
 void CpuExecutor::RunMove(const Move& move) {
-  const uint32_t chunk = kOnlyLane.ChunkAt(round_, move.stage);
+  const uint32_t chunk = kShort ? 0 : kOnlyLane.ChunkAt(round_, move.stage);
   const uint32_t size_bytes = move.BytesOf(chunk);
   if (size_bytes == 0) return;
   const Operand* operand = plan_.operands + move.first_operand;
-  const std::byte* sources[kMaxFoldSources] = {};
-  std::byte* targets[kMaxTargets];
+  const std::byte* sources[kMaxFoldSources];
+  Caching caching;
+  __builtin_assume(move.source_count > 0);
+#pragma nounroll
   for (int i = 0; i < move.source_count; ++i, ++operand) {
-    sources[i] = operand->is_user() ? input_ + move.input_offset + move.Start(chunk)
-                                    : InSlot(*operand, kReceive);
+    if (operand->is_user()) {
+      sources[i] = input_ + move.input_offset + move.Start(chunk);
+      continue;
+    }
+    const Shuttles::Place place = PlaceOf<kShort>(*operand, kReceive);
+    sources[i] = place.address;
+    caching.claimed |= uint32_t{place.in_shuttle} << i;
   }
   // The network writes the output itself, and reads from a user's buffer that has the result.
   const bool folds = (move.flags & Move::kFolds) != 0;
-  const bool arrived = ArrivesInOutput(move);
+  const bool arrived = !kShort && ArrivesInOutput(move);
   std::byte* result = nullptr;
   if ((move.flags & Move::kWritesOutput) != 0) {
     result = output_ + move.output_offset + move.Start(chunk);
@@ -342,25 +331,31 @@ void CpuExecutor::RunMove(const Move& move) {
     result = const_cast<std::byte*>(sources[0]);
   }
   if (arrived) sources[0] = result;
+  std::byte* targets[kMaxTargets];
   size_t target_count = 0;
-  Streamed streamed = 0;
+#pragma nounroll
   for (const Operand target : std::span(operand, move.target_count)) {
-    if (result != nullptr && OnRemoteLink(target)) {
+    if (!kShort && result != nullptr && OnRemoteLink(target)) {
       wiring_->plan_pump().DivertSend(PortOf(target), flows_[target.link()][kSend].messages,
                                       {target.offset(), {result, size_bytes}});
     } else if (!target.is_user() || !arrived) {
-      std::byte* const to = target.is_user() ? result : InSlot(target, kSend);
-      streamed |= Streamed{Streams(target, to, size_bytes)} << target_count;
-      targets[target_count++] = to;
+      const Shuttles::Place place =
+          target.is_user() ? Shuttles::Place{result, false} : PlaceOf<kShort>(target, kSend);
+      caching.streamed |= uint32_t{!kShort && Streams(target, place, size_bytes)} << target_count;
+      targets[target_count++] = place.address;
     }
   }
-  if (target_count > 0) Produce(move, sources, {targets, target_count}, size_bytes, streamed);
+  if (target_count == 0) return;
+  if (!folds) return CopyOnCpu(sources[0], {targets, target_count}, size_bytes, caching);
+  FoldOnCpu(
+      arithmetic_.FoldAt((move.flags & Move::kLowest) != 0, (move.flags & Move::kTopmost) != 0),
+      {sources, move.source_count}, weights_, {targets, target_count}, size_bytes, caching);
 }
 
-bool CpuExecutor::Streams(Operand target, std::byte* to, size_t size_bytes) {
+bool CpuExecutor::Streams(Operand target, Shuttles::Place place, size_t size_bytes) {
   if (target.is_user()) return streams_output_;
-  return !OnRemoteLink(target) && target.link() != self_ &&
-         flows_[target.link()][kSend].gauge.Streams(to, size_bytes);
+  return !place.in_shuttle && !OnRemoteLink(target) && target.link() != self_ &&
+         flows_[target.link()][kSend].gauge.Streams(place.address, size_bytes);
 }
 
 void CpuExecutor::Send(uint32_t link, uint64_t extra) {
@@ -378,7 +373,7 @@ void CpuExecutor::Send(uint32_t link, uint64_t extra) {
 void CpuExecutor::ClaimNextSlot(uint32_t link) const {
   const FlowState& sends = flows_[link][kSend];
   rccl::ClaimNextSlot(layout_, wiring_->ports[link].out, sends.messages, sends.credit,
-                      plan_.links[link].send_bytes);
+                      IsShuttled(link, kSend) ? 0 : plan_.links[link].send_bytes);
 }
 
 void CpuExecutor::Free(uint32_t link) {
@@ -393,9 +388,11 @@ void CpuExecutor::Signal() {
       const SlotRange range = plan_.RangeOf(link, kSend, kOnlyLane, round_);
       Send(link, NetAddress::Pack(plan_.links[link].peer, range.begin, range.end - range.begin));
     } else if (sends.active) {
+      if (IsShuttled(link, kSend)) shuttles_[link].Seal(SlotOf(link, kSend));
       Send(link, weights_[self_ % kMaxFoldSources]);
       ClaimNextSlot(link);
     }
+    if (receives.active && IsShuttled(link, kReceive)) shuttles_[link].Keep(SlotOf(link, kReceive));
     if (receives.active) Free(link);
     if (!IsRemote(link)) wiring_->DoorbellOf(link).Ring();
   }

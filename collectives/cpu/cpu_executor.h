@@ -18,6 +18,7 @@
 #include "collectives/cpu/cpu_direct.h"
 #include "collectives/cpu/cpu_signals.h"
 #include "collectives/cpu/flow_state.h"
+#include "collectives/cpu/shuttles.h"
 #include "collectives/schedule/schedule.h"
 #include "collectives/windows/tally.h"
 #include "collectives/wiring/wiring.h"
@@ -88,12 +89,15 @@ class CpuExecutor {
   absl::Status CheckSignature(uint32_t link);
   void TakeGreeting(uint32_t link);
   absl::Status CheckAwaitedFlows();
-  std::byte* InSlot(Operand operand, Direction direction) const;
-  void Produce(const Move& move, const std::byte* const* sources,
-               std::span<std::byte* const> targets, size_t size_bytes, Streamed streamed) const;
-  void RunShortMove(const Move& move) const;
+  std::byte* SlotOf(uint32_t link, Direction direction) const;
+  bool IsShuttled(uint32_t link, Direction direction) const {
+    return shuttles_[link].Serve(plan_.links[link].flows[direction].signed_bytes);
+  }
+  template <bool kShort>
+  Shuttles::Place PlaceOf(Operand operand, Direction direction);
+  template <bool kShort>
   void RunMove(const Move& move);
-  bool Streams(Operand target, std::byte* to, size_t size_bytes);
+  bool Streams(Operand target, Shuttles::Place place, size_t size_bytes);
   void Send(uint32_t link, uint64_t extra);
   void ClaimNextSlot(uint32_t link) const;
   void Free(uint32_t link);
@@ -113,6 +117,7 @@ class CpuExecutor {
 
   uint64_t sequence_ = 0;
   FlowStates flows_;
+  std::vector<Shuttles> shuttles_;  // By link.
   CpuCouriers couriers_;
   CpuDirect direct_;
   CpuSignals signals_;

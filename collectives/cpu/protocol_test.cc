@@ -9,6 +9,7 @@
 #include <random>
 #include <string>
 #include <thread>
+#include <tuple>
 #include <vector>
 
 #include "base/status.h"
@@ -89,18 +90,21 @@ absl::Status PassOn(CpuExecutor& executor, const Call& call, bool at_once) {
   }
 }
 
-class ProtocolTest : public testing::TestWithParam<int> {};
-INSTANTIATE_TEST_SUITE_P(Ranks, ProtocolTest, testing::Values(2, 3, 5));
+// Ranks, and bytes for each peer. The larger slots have shuttles.
+class ProtocolTest : public testing::TestWithParam<std::tuple<int, size_t>> {};
+INSTANTIATE_TEST_SUITE_P(Ranks, ProtocolTest,
+                         testing::Combine(testing::Values(2, 3, 5), testing::Values(4096, 49152)));
 
 TEST_P(ProtocolTest, RandomCallsOnSmallSlotsAreRightAndOrdered) {
   constexpr int kCalls = 400;
   constexpr Collective kKinds[] = {Collective::kAllReduce, Collective::kBroadcast,
                                    Collective::kSendTo};
-  const int ranks = GetParam();
+  const auto [ranks, bytes_per_peer] = GetParam();
   WiredRanks wired(
       std::vector<std::string>(ranks, "host"),
       std::vector<std::shared_ptr<Device>>(ranks, std::make_shared<OneMappingDevice>()),
-      {.bytes_per_peer = 4096});
+      {.bytes_per_peer = bytes_per_peer});
+  ASSERT_EQ(wired.wirings[0]->geometry.shuttle_bytes != 0, bytes_per_peer > 4096);
   std::vector<std::unique_ptr<CpuExecutor>> executors(ranks);
   InParallel(ranks, [&](int rank) {
     executors[rank] =

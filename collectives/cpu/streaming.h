@@ -42,9 +42,9 @@ class SlotGauge {
 // likely to be as long, and then goes without a trip to the reader's core first.
 inline void ClaimNextSlot(const RegionLayout& layout, std::byte* region, uint64_t next,
                           uint64_t credit, size_t last_bytes) {
-  if (last_bytes >= SlotGauge::kLeastBytes || next >= credit + layout.depth) return;
+  if (next >= credit + layout.depth) return;
   ClaimLines({reinterpret_cast<std::byte*>(layout.Header(region, 0, next)),
-              layout.header_bytes + last_bytes});
+              layout.header_bytes + (last_bytes < SlotGauge::kLeastBytes ? last_bytes : 0)});
 }
 
 // For the wait for a short message: its data then comes with its flag, rather than a trip later.

@@ -18,36 +18,43 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+// Each of these fetches ahead within the first `reach_bytes` of its source.
+
 // Returns how much it copied: all but a tail.
-size_t CopyVectors(const std::byte* source, std::span<std::byte* const> targets,
-                   size_t size_bytes) {
+size_t CopyVectors(const std::byte* source, std::span<std::byte* const> targets, size_t size_bytes,
+                   size_t reach_bytes, bool claims) {
   const hn::ScalableTag<uint8_t> d;
-  const size_t lanes = hn::Lanes(d);
+  constexpr size_t kLanes = hn::MaxLanes(d);
   const auto* from = reinterpret_cast<const uint8_t*>(source);
   size_t at = 0;
-  for (; at + 4 * lanes <= size_bytes; at += 4 * lanes) {
+  for (; at + 4 * kLanes <= size_bytes; at += 4 * kLanes) {
+    FetchLines(source, reach_bytes, at + kAheadBytes, 4 * kLanes, claims);
     const auto v0 = hn::LoadU(d, from + at);
-    const auto v1 = hn::LoadU(d, from + at + lanes);
-    const auto v2 = hn::LoadU(d, from + at + 2 * lanes);
-    const auto v3 = hn::LoadU(d, from + at + 3 * lanes);
+    const auto v1 = hn::LoadU(d, from + at + kLanes);
+    const auto v2 = hn::LoadU(d, from + at + 2 * kLanes);
+    const auto v3 = hn::LoadU(d, from + at + 3 * kLanes);
     for (std::byte* target : targets) {
       uint8_t* to = reinterpret_cast<uint8_t*>(target) + at;
       hn::StoreU(v0, d, to);
-      hn::StoreU(v1, d, to + lanes);
-      hn::StoreU(v2, d, to + 2 * lanes);
-      hn::StoreU(v3, d, to + 3 * lanes);
+      hn::StoreU(v1, d, to + kLanes);
+      hn::StoreU(v2, d, to + 2 * kLanes);
+      hn::StoreU(v3, d, to + 3 * kLanes);
     }
   }
   return at;
 }
 
-void StreamLines(const std::byte* source, std::byte* target, size_t size_bytes) {
+void StreamLines(const std::byte* source, std::byte* target, size_t size_bytes, size_t reach_bytes,
+                 bool claims) {
   const hn::ScalableTag<uint8_t> d;
   const size_t head = std::min(-reinterpret_cast<uintptr_t>(target) % kCacheLineBytes, size_bytes);
   const size_t end = size_bytes - (size_bytes - head) % kCacheLineBytes;
-  for (size_t at = head; at < end; at += hn::Lanes(d)) {
-    hn::Stream(hn::LoadU(d, reinterpret_cast<const uint8_t*>(source + at)), d,
-               reinterpret_cast<uint8_t*>(target + at));
+  for (size_t line = head; line < end; line += kCacheLineBytes) {
+    FetchLines(source, reach_bytes, line + kAheadBytes, kCacheLineBytes, claims);
+    for (size_t at = line; at < line + kCacheLineBytes; at += hn::Lanes(d)) {
+      hn::Stream(hn::LoadU(d, reinterpret_cast<const uint8_t*>(source + at)), d,
+                 reinterpret_cast<uint8_t*>(target + at));
+    }
   }
   // Last, since they may have to wait for their lines.
   if (head != 0) std::memmove(target, source, head);
@@ -66,31 +73,36 @@ HWY_EXPORT(StreamLines);
 
 namespace {
 
-void CopyCached(const std::byte* source, std::span<std::byte* const> targets, size_t size_bytes) {
+void CopyCached(const std::byte* source, std::span<std::byte* const> targets, size_t size_bytes,
+                size_t reach_bytes = 0, bool claims = false) {
   // Elsewhere string instructions are the fastest: they need not first fetch what they overwrite.
   static const bool prefer_vectors = (__builtin_cpu_init(), __builtin_cpu_is("amd"));
-  const size_t done = size_bytes >= kLongCopyBytes && prefer_vectors
-                          ? HWY_DYNAMIC_DISPATCH(CopyVectors)(source, targets, size_bytes)
-                          : 0;
+  const size_t done =
+      size_bytes >= kLongCopyBytes && (prefer_vectors || claims)
+          ? HWY_DYNAMIC_DISPATCH(CopyVectors)(source, targets, size_bytes, reach_bytes, claims)
+          : 0;
   for (std::byte* target : targets) std::memmove(target + done, source + done, size_bytes - done);
 }
 
 }  // namespace
 
 void CopyLong(const std::byte* source, std::span<std::byte* const> targets, size_t size_bytes,
-              Streamed streamed) {
-  if (streamed == 0) return CopyCached(source, targets, size_bytes);
+              Caching caching) {
+  const bool claims = caching.claimed != 0;
+  if (claims) ClaimLines({source, std::min(size_bytes, kAheadBytes)});
+  if (caching.streamed == 0) return CopyCached(source, targets, size_bytes, size_bytes, claims);
   if (targets.size() == 1) {
-    HWY_DYNAMIC_DISPATCH(StreamLines)(source, targets[0], size_bytes);
+    HWY_DYNAMIC_DISPATCH(StreamLines)(source, targets[0], size_bytes, size_bytes, claims);
     return hwy::FlushStream();
   }
   for (size_t begin = 0; begin < size_bytes; begin += kPieceBytes) {
-    CopyPiece(source + begin, begin, targets, size_bytes, streamed);
+    FetchLines(source, size_bytes, begin + kAheadBytes, kPieceBytes, claims);
+    CopyPiece(source + begin, begin, targets, size_bytes, caching.streamed);
   }
 }
 
 void CopyPiece(const std::byte* piece, size_t begin, std::span<std::byte* const> targets,
-               size_t size_bytes, Streamed streamed) {
+               size_t size_bytes, uint32_t streamed) {
   const bool last = size_bytes - begin <= kPieceBytes;
   const size_t piece_bytes = last ? size_bytes - begin : kPieceBytes;
   for (size_t i = 0; i < targets.size(); ++i) {
@@ -102,7 +114,7 @@ void CopyPiece(const std::byte* piece, size_t begin, std::span<std::byte* const>
     const size_t lag = reinterpret_cast<uintptr_t>(target) % kCacheLineBytes;
     const size_t owed = begin == 0 ? 0 : lag;
     HWY_DYNAMIC_DISPATCH(StreamLines)
-    (piece - owed, target - owed, owed + piece_bytes - (last ? 0 : lag));
+    (piece - owed, target - owed, owed + piece_bytes - (last ? 0 : lag), 0, false);
   }
   if (last) hwy::FlushStream();
 }

@@ -47,14 +47,15 @@ TEST_P(CpuCopyTest, CopiesAtEveryAlignmentWhateverIsStreamed) {
     for (std::byte& value : wanted) value = static_cast<std::byte>(random());
     for (size_t offset = 0; offset < kCacheLineBytes; ++offset) {
       for (size_t count = 1; count <= 3; ++count) {
-        for (Streamed streamed = 0; streamed < 1U << count; ++streamed) {
+        for (uint32_t streamed = 0; streamed < 1U << count; ++streamed) {
           const Guarded source(random() % kCacheLineBytes, size_bytes);
           const Guarded first(offset, size_bytes);
           const Guarded second(random() % kCacheLineBytes, size_bytes);
           std::ranges::copy(wanted, source.bytes.begin());
           std::byte* const targets[] = {first.bytes.data(), second.bytes.data(),
                                         source.bytes.data()};
-          CopyOnCpu(source.bytes.data(), {targets, count}, size_bytes, streamed);
+          CopyOnCpu(source.bytes.data(), {targets, count}, size_bytes,
+                    {streamed, static_cast<uint32_t>(random() % 2)});
           ASSERT_TRUE(source.Holds(wanted) && first.Holds(wanted) &&
                       second.Holds(count > 1 ? wanted : std::vector<std::byte>()))
               << size_bytes << " bytes at " << offset << " to " << count << ", " << streamed;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -34,6 +35,8 @@ struct Operands {
   std::span<const std::byte* const> sources;
   const uint64_t* weights;
   std::span<std::byte* const> targets;
+  size_t reach_bytes;  // Of each source, for fetching ahead.
+  uint32_t claimed;
 };
 
 // The types in which elements lie in memory and are combined.
@@ -133,6 +136,15 @@ HWY_INLINE hn::Vec<D> LoadTerm(D d, const Operands& operands, size_t source, siz
   }
 }
 
+HWY_INLINE void FetchSources(const Operands& operands, size_t begin, size_t step_bytes) {
+  if (begin + kAheadBytes >= operands.reach_bytes) return;
+#pragma nounroll
+  for (size_t source = 0; source < operands.sources.size(); ++source) {
+    FetchLines(operands.sources[source], operands.reach_bytes, begin + kAheadBytes, step_bytes,
+               (operands.claimed >> source & 1) != 0);
+  }
+}
+
 // Folds the elements from `index` on, kVectors vectors at a time while that many are left before
 // `count`. Returns where it stopped.
 template <DataType T, FoldOp Op, size_t kVectors, class D>
@@ -140,6 +152,9 @@ HWY_INLINE size_t FoldVectors(D d, const Operands& operands, size_t index, size_
   constexpr size_t kLanes = hn::MaxLanes(D());
   const hn::Rebind<Stored<T>, D> stored;
   for (; index + kVectors * kLanes <= count; index += kVectors * kLanes) {
+    if constexpr (kVectors > 1) {
+      FetchSources(operands, index * sizeof(Stored<T>), kVectors * kLanes * sizeof(Stored<T>));
+    }
     hn::Vec<D> totals[kVectors];
 #pragma unroll
     for (size_t v = 0; v < kVectors; ++v) {
@@ -229,7 +244,7 @@ bool Divides(const Fold& fold) {
 
 // Through a buffer that stays in the cache, where a piece is divided and from which it is streamed.
 HWY_NOINLINE void FoldInPieces(const Fold& fold, const Operands& operands, size_t size_bytes,
-                               Streamed streamed) {
+                               uint32_t streamed) {
   alignas(kCacheLineBytes) std::byte buffer[kCacheLineBytes + kPieceBytes];
   std::byte* const piece = buffer + kCacheLineBytes;
   const size_t source_count = operands.sources.size();
@@ -238,7 +253,12 @@ HWY_NOINLINE void FoldInPieces(const Fold& fold, const Operands& operands, size_
     const size_t piece_bytes = std::min(kPieceBytes, size_bytes - begin);
     if (begin != 0) std::memcpy(buffer, buffer + kPieceBytes, kCacheLineBytes);
     for (size_t i = 0; i < source_count; ++i) sources[i] = operands.sources[i] + begin;
-    LoopOf(fold)({{sources, source_count}, operands.weights, {&piece, 1}}, piece_bytes);
+    LoopOf(fold)({{sources, source_count},
+                  operands.weights,
+                  {&piece, 1},
+                  size_bytes - begin,
+                  operands.claimed},
+                 piece_bytes);
     if (Divides(fold)) {
       kDividingLoops[static_cast<size_t>(fold.type)]({piece, piece_bytes}, fold.divisor);
     }
@@ -248,10 +268,13 @@ HWY_NOINLINE void FoldInPieces(const Fold& fold, const Operands& operands, size_
 
 void FoldInDefaultMode(const Fold& fold, std::span<const std::byte* const> sources,
                        const uint64_t* weights, std::span<std::byte* const> targets,
-                       size_t size_bytes, Streamed streamed) {
-  const Operands operands = {sources, weights, targets};
-  if (streamed != 0 || Divides(fold)) {
-    FoldInPieces(fold, operands, size_bytes, streamed);
+                       size_t size_bytes, Caching caching) {
+  const Operands operands = {sources, weights, targets, size_bytes, caching.claimed};
+  for (uint32_t rest = caching.claimed; rest != 0; rest &= rest - 1) {
+    ClaimLines({sources[std::countr_zero(rest)], std::min(size_bytes, kAheadBytes)});
+  }
+  if (caching.streamed != 0 || Divides(fold)) {
+    FoldInPieces(fold, operands, size_bytes, caching.streamed);
   } else {
     LoopOf(fold)(operands, size_bytes);
   }
@@ -267,13 +290,13 @@ namespace rccl {
 HWY_EXPORT(FoldInDefaultMode);
 
 void FoldOnCpu(const Fold& fold, std::span<const std::byte* const> sources, const uint64_t* weights,
-               std::span<std::byte* const> targets, size_t size_bytes, Streamed streamed) {
+               std::span<std::byte* const> targets, size_t size_bytes, Caching caching) {
   // Round to nearest, keep denormals, trap nothing. Writing the register is slow; reading is not.
   constexpr unsigned kDefaultMode = _MM_MASK_MASK;
   const unsigned callers = _mm_getcsr();
   const bool differs = (callers & ~unsigned{_MM_EXCEPT_MASK}) != kDefaultMode;
   if (differs) _mm_setcsr(kDefaultMode);
-  HWY_DYNAMIC_DISPATCH(FoldInDefaultMode)(fold, sources, weights, targets, size_bytes, streamed);
+  HWY_DYNAMIC_DISPATCH(FoldInDefaultMode)(fold, sources, weights, targets, size_bytes, caching);
   if (differs) _mm_setcsr(callers);
 }
 

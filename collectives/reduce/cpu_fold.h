@@ -16,6 +16,6 @@ namespace rccl {
 // result does not depend on the caller's floating-point mode, which is left as it was. Allocates
 // nothing.
 void FoldOnCpu(const Fold& fold, std::span<const std::byte* const> sources, const uint64_t* weights,
-               std::span<std::byte* const> targets, size_t size_bytes, Streamed streamed = 0);
+               std::span<std::byte* const> targets, size_t size_bytes, Caching caching = {});
 
 }  // namespace rccl

@@ -121,7 +121,7 @@ struct Call {
   size_t target_count = 1;
   bool in_place = false;  // The last source is one more target.
   unsigned mode = kDefaultMode;
-  Streamed streamed = 0;
+  Caching caching = {};
 };
 
 testing::AssertionResult Folds(const Problem& problem, const Call& call) {
@@ -147,7 +147,7 @@ testing::AssertionResult Folds(const Problem& problem, const Call& call) {
   for (size_t i = 0; i < call.target_count; ++i) targets.push_back(allocate(1));
 
   _mm_setcsr(call.mode);
-  FoldOnCpu(problem.fold, sources, problem.weights.data(), targets, size_bytes, call.streamed);
+  FoldOnCpu(problem.fold, sources, problem.weights.data(), targets, size_bytes, call.caching);
   const unsigned mode_after = _mm_getcsr() & ~unsigned{_MM_EXCEPT_MASK};
   _mm_setcsr(kDefaultMode);
 
@@ -198,8 +198,9 @@ TEST_P(CpuFoldTest, StreamingChangesNoBit) {
     const size_t piece = kPieceBytes / SizeBytes(fold.type);
     const Problem problem = RandomProblem(fold, 3, 3 * piece + 9);
     for (const size_t count : {size_t{1}, piece, piece + 1, 2 * piece - 1, 3 * piece + 9}) {
-      for (Streamed streamed = 1; streamed < 8; ++streamed) {
-        ASSERT_TRUE(Folds(problem, {count, 2, true, kDefaultMode, streamed})) << streamed;
+      for (uint32_t streamed = 1; streamed < 8; ++streamed) {
+        ASSERT_TRUE(Folds(problem, {count, 2, true, kDefaultMode, {streamed, streamed % 2}}))
+            << streamed;
       }
     }
   }

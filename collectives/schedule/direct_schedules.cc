@@ -25,6 +25,16 @@ void ForEachPeer(const Draft& draft, const Visit& visit) {
   }
 }
 
+uint32_t ChunksPerSlot(const Draft& draft) {
+  // No more than a ring holds, so that ranks that share a core need no more turns on it.
+  constexpr uint64_t kRelayChunks = 4;
+  const Capacity& capacity = draft.capacity;
+  if (!HasRoot(draft.shape.collective) || capacity.relay_bytes == 0) return 1;
+  const uint64_t chunk_bytes =
+      std::max<uint64_t>(DivideUp(draft.shape.size_bytes, kRelayChunks), capacity.relay_bytes);
+  return std::max<uint64_t>(capacity.slot_bytes / chunk_bytes, 1);
+}
+
 }  // namespace
 
 void WriteDirect(Draft& draft) {
@@ -35,7 +45,7 @@ void WriteDirect(Draft& draft) {
   const uint64_t output_stride = OutputHasBlocks(collective) ? shape.size_bytes : 0;
   draft.ChooseLanes(std::max(shape.size_bytes, std::max(input_stride, output_stride) *
                                                    DivideUp(draft.ranks, shape.method.passes)));
-  const Cut cut = draft.CutEvenly(shape.size_bytes, 1);
+  const Cut cut = draft.CutEvenly(shape.size_bytes, ChunksPerSlot(draft));
   const auto sends = [&](int from, int to) {
     return (!FromRoot(collective) || from == shape.root) &&
            (!ToRoot(collective) || to == shape.root);

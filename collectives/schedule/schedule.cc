@@ -13,8 +13,11 @@ bool Write(Draft& draft, const Call& call) {
   const Shape& shape = draft.shape;
   const Collective collective = shape.collective;
   const Algorithm algorithm = shape.method.algorithm;
-  const bool small = draft.tree.height() == 1 &&
-                     shape.size_bytes * (draft.ranks - 1) <= draft.capacity.one_shot_bytes;
+  const uint64_t one_shot_bytes =
+      std::max(draft.capacity.one_shot_bytes,
+               collective == Collective::kBroadcast ? draft.capacity.one_shot_broadcast_bytes : 0);
+  const bool small =
+      draft.tree.height() == 1 && shape.size_bytes * (draft.ranks - 1) <= one_shot_bytes;
   if (collective == Collective::kAllToAllV) {
     WriteAllToAllV(draft, call.pairs, SizeBytes(call.type));
     return true;

@@ -164,7 +164,9 @@ void VerifyAllSchedules(const std::vector<int>& hosts, size_t units, std::mt1993
       const Capacity capacity{.max_lanes = 1 + pick(4),
                               .slot_bytes = least + (pick(2) ? 0 : pick(200) * 16),
                               .lane_bytes = 16U << pick(7),
-                              .one_shot_bytes = pick(2) ? 0U : 100000U};
+                              .relay_bytes = pick(2) * 32,
+                              .one_shot_bytes = pick(2) ? 0U : 100000U,
+                              .one_shot_broadcast_bytes = pick(2) ? 0U : 100000U};
       const bool in_place = pick(2) != 0;
       ASSERT_OK(job.Verify(call, in_place, capacity))
           << Name(collective) << " of " << call.count << " by " << Name(method.algorithm) << " in "

@@ -19,6 +19,11 @@ constexpr size_t kUsualGpuSlot = 64 * kKiB;
 constexpr size_t kLargestGpuSlot = 512 * kKiB;
 constexpr size_t kCachedGpuBytes = 8 * kMiB;
 constexpr size_t kLargestCpuSlot = 128 * kKiB;
+// CPU ranks that share a core share its cache too. Each step of a plan costs them a turn on it, in
+// which they could have added up or copied this much.
+constexpr size_t kLargestCrowdedSlot = 64 * kKiB;
+constexpr size_t kCrowdedOneShotBytes = 32 * kKiB;
+constexpr size_t kCrowdedBroadcastBytes = 512 * kKiB;
 // A lane whose slots are smaller spends its time on flags.
 constexpr size_t kLeastUsefulSlot = 32 * kKiB;
 // Larger messages are faster on several lanes, even with a trip more.
@@ -37,8 +42,15 @@ constexpr size_t kLaneBytes = 16 * kKiB;
 constexpr size_t kLaneBytesAcrossHosts = 256 * kKiB;
 // A lane moves this much as packets in the time of a plan's fence and flags.
 constexpr size_t kParcelLaneBytes = 32 * kKiB;
+// A CPU copies this much in the time of a flag's trip.
+constexpr size_t kRelayBytes = 8 * kKiB;
 constexpr size_t kNetBytes = 32 * kMiB;
 constexpr size_t kFarMailBytes = 16 * kMiB;
+
+uint32_t ShuttleBytes(const RegionLayout& ring) {
+  const bool whole_lines = ring.slot_bytes % RegionLayout::kLine == 0;
+  return whole_lines && ring.slot_bytes >= kLeastShuttleBytes ? ring.slot_stride() : 0;
+}
 
 }  // namespace
 
@@ -61,7 +73,7 @@ Geometry Geometry::Choose(const Placement& placement, const Tree& tree, const Bu
   geometry.self_region = tree.height() > 1;
   const size_t regions = std::max(placement.largest_host() - (geometry.self_region ? 0 : 1), 1);
 
-  size_t largest_slot = kLargestCpuSlot;
+  size_t largest_slot = budget.crowded ? kLargestCrowdedSlot : kLargestCpuSlot;
   if (budget.on_gpu) {
     layout.header_bytes = RegionLayout::kLine;
     layout.lanes = std::min<size_t>(budget.max_lanes,
@@ -84,7 +96,8 @@ Geometry Geometry::Choose(const Placement& placement, const Tree& tree, const Bu
   const auto share = [&](size_t total) {
     return std::min(total / regions, budget.bytes_per_peer.value_or(total));
   };
-  const size_t slot = std::min(share(kStagingBytes) / layout.lanes / layout.depth, largest_slot);
+  const size_t slots = layout.lanes * layout.depth + (budget.on_gpu ? 0 : kShuttles);
+  const size_t slot = std::min(share(kStagingBytes) / slots, largest_slot);
   layout.slot_bytes =
       std::max<size_t>({RoundDown(slot, 256), 256, geometry.spreads.least_slot_bytes});
   if (budget.on_gpu && tree.height() == 1) {
@@ -94,6 +107,10 @@ Geometry Geometry::Choose(const Placement& placement, const Tree& tree, const Bu
   RegionLayout& near = geometry.near_mail = {.depth = 4, .header_bytes = layout.header_bytes};
   near.slot_bytes =
       std::clamp<size_t>(RoundDown(share(kMailBytes) / near.depth, 256), 256, kLargestMailSlot);
+  if (!budget.on_gpu) {
+    geometry.shuttle_bytes = ShuttleBytes(layout);
+    geometry.mail_shuttle_bytes = ShuttleBytes(near);
+  }
   RegionLayout& far = geometry.far_mail = {.header_bytes = layout.header_bytes};
   // A CPU rank's message is one system call for each slot. Few peers leave room for larger ones.
   const uint32_t far_slots = 2 * far.depth * std::max(placement.rank_count() - 1, 1);
@@ -107,6 +124,13 @@ Geometry Geometry::Choose(const Placement& placement, const Tree& tree, const Bu
                        .lane_bytes = std::min<uint32_t>(lane_bytes, layout.slot_bytes),
                        .one_shot_bytes = std::min<uint64_t>(8 * kKiB, layout.slot_bytes),
                        .greets_neighbours = budget.on_gpu};
+  const bool cpus_of_one_host = !budget.on_gpu && placement.host_count() == 1;
+  if (cpus_of_one_host && budget.crowded) {
+    geometry.capacity.one_shot_bytes = std::min<uint64_t>(kCrowdedOneShotBytes, layout.slot_bytes);
+    geometry.capacity.one_shot_broadcast_bytes = kCrowdedBroadcastBytes;
+  } else if (cpus_of_one_host) {
+    geometry.capacity.relay_bytes = kRelayBytes;
+  }
   if (placement.rank_count() > 1) {
     const size_t ranks = std::bit_ceil<size_t>(placement.rank_count());
     // A packet is half data.

@@ -14,6 +14,10 @@
 
 namespace rccl {
 
+// For each ring between CPU ranks of a host, and the messages that they serve. See cpu/shuttles.h.
+inline constexpr uint32_t kShuttles = 2;
+inline constexpr uint32_t kLeastShuttleBytes = 4096;
+
 struct Budget {
   // A minimum only lifts the default maximum: small calls are faster on fewer blocks.
   static uint32_t LanesFor(std::optional<int> min_ctas, std::optional<int> max_ctas);
@@ -21,6 +25,7 @@ struct Budget {
   bool on_gpu = false;
   uint32_t max_lanes = 1;
   std::optional<size_t> bytes_per_peer = {};  // NCCL_BUFFSIZE. It can only shrink the staging.
+  bool crowded = false;                       // Some host has more CPU ranks than processors.
 };
 
 // A function of what all ranks know, so the same on all.
@@ -29,12 +34,21 @@ struct Geometry {
   // For sends and receives: after each region, and to ranks of other hosts. See courier.h.
   RegionLayout near_mail;
   RegionLayout far_mail;
+  // Of each shuttle, or 0. Those of a ring follow it.
+  uint32_t shuttle_bytes = 0;
+  uint32_t mail_shuttle_bytes = 0;
   Capacity capacity;
   Spreads spreads;
   bool self_region = false;
   uint64_t least_direct_bytes = 0;  // See DirectLimits.
   // Packet flags repeat after twice this many calls. A power of two, at least 4.
   uint32_t packet_period = 1 << 30;
+
+  size_t mail_offset() const { return layout.size_bytes() + size_t{kShuttles} * shuttle_bytes; }
+  // With its mail.
+  size_t region_bytes() const {
+    return mail_offset() + near_mail.size_bytes() + size_t{kShuttles} * mail_shuttle_bytes;
+  }
 
   // A rank's regions come to at most 30 MiB for every placement within the limits of plan.h.
   static Geometry Choose(const Placement& placement, const Tree& tree, const Budget& budget);

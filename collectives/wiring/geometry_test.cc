@@ -67,6 +67,7 @@ std::vector<Budget> BudgetsWith(const std::vector<uint32_t>& lane_counts) {
   for (const std::optional<size_t> bytes :
        {std::optional<size_t>(), std::optional(kLeastBuffSize), std::optional(2048 * kMiB)}) {
     budgets.push_back({.on_gpu = false, .max_lanes = kMaxLanes, .bytes_per_peer = bytes});
+    budgets.push_back({.bytes_per_peer = bytes, .crowded = true});
     for (const uint32_t lanes : lane_counts) budgets.push_back({true, lanes, bytes});
   }
   return budgets;
@@ -91,8 +92,7 @@ TEST(GeometryTest, ARankTakesAtMost32MiBOfDeviceMemory) {
     constexpr size_t kArenaHeaderBytes = 4096;  // Generous.
     constexpr size_t kGranularity = 2 * kMiB;
     const size_t regions = job.placement.largest_host() - (geometry.self_region ? 0 : 1);
-    const size_t arena_bytes = kArenaHeaderBytes + regions * (geometry.layout.size_bytes() +
-                                                              geometry.near_mail.size_bytes());
+    const size_t arena_bytes = kArenaHeaderBytes + regions * geometry.region_bytes();
     EXPECT_LE((arena_bytes + kGranularity - 1) / kGranularity * kGranularity + sizeof(KernelState),
               32 * kMiB)
         << "The arena asks for " << arena_bytes << " bytes.";
@@ -110,6 +110,15 @@ TEST(GeometryTest, KeepsToWhatTheExecutorsAssume) {
     EXPECT_LE(geometry.capacity.slot_bytes, layout.slot_bytes);
     EXPECT_EQ((layout.header_bytes | layout.slot_bytes) % kChunkAlignment, 0);
     EXPECT_EQ((layout.slots_offset() | layout.size_bytes()) % RegionLayout::kLine, 0);
+    for (const auto& [ring, shuttle_bytes] :
+         {std::pair(layout, geometry.shuttle_bytes),
+          std::pair(geometry.near_mail, geometry.mail_shuttle_bytes)}) {
+      if (shuttle_bytes == 0) continue;
+      EXPECT_FALSE(budget.on_gpu);
+      EXPECT_GE(shuttle_bytes, ring.slot_bytes);
+      // A message with a label begins on its slot's second line.
+      EXPECT_GE(ring.slot_stride(), 64 + ring.slot_bytes);
+    }
     if (job.placement.host_count() > 1 || job.placement.rank_count() > kMaxPacketRanks) {
       EXPECT_EQ(layout.packet_bytes, 0);
     }
@@ -123,9 +132,8 @@ TEST(GeometryTest, MemoryDoesNotGrowWithTheJob) {
       for (const Budget& budget : BudgetsWith({1, 32})) {
         SCOPED_TRACE(absl::StrCat(hosts, " hosts of ", ranks_on_host));
         const Geometry geometry = Geometry::Choose(job.placement, job.tree, budget);
-        const size_t region_bytes = geometry.layout.size_bytes();
-        EXPECT_LE(ranks_on_host * (region_bytes + geometry.near_mail.size_bytes()), 30 * kMiB);
-        EXPECT_LE(region_bytes * 2 * geometry.spreads.remote_links, 33 * kMiB);
+        EXPECT_LE(ranks_on_host * geometry.region_bytes(), 30 * kMiB);
+        EXPECT_LE(geometry.layout.size_bytes() * 2 * geometry.spreads.remote_links, 33 * kMiB);
       }
     }
   }

@@ -30,13 +30,15 @@ absl::StatusOr<std::unique_ptr<Wiring>> Wiring::Connect(Team& team, Health& heal
   }
   RETURN_IF_ERROR(wiring->geometry.CheckLimits());
   const RegionLayout& layout = wiring->geometry.layout;
+  const size_t mail_offset = wiring->geometry.mail_offset();
   ASSIGN_OR_RETURN(wiring->arena,
                    Arena::Connect(team, ledger,
                                   {.neighbours = wiring->neighbours(),
                                    .layout = layout,
                                    .self_region = wiring->geometry.self_region,
                                    .kinds = request.kinds,
-                                   .tail_bytes = wiring->geometry.near_mail.size_bytes(),
+                                   .scratch_bytes = mail_offset - layout.size_bytes(),
+                                   .tail_bytes = wiring->geometry.region_bytes() - mail_offset,
                                    .lifetime = Lifetime::kOffload},
                                   limit));
   const MemoryKind kind = wiring->arena.kind();
@@ -57,7 +59,7 @@ absl::StatusOr<std::unique_ptr<Wiring>> Wiring::Connect(Team& team, Health& heal
                (!request.budget.on_gpu || kind != MemoryKind::kHost));
   wiring->ports = wiring->arena.ports();
   for (const Port& port : wiring->ports) {
-    const size_t tail = port.in == nullptr ? 0 : layout.size_bytes();
+    const size_t tail = port.in == nullptr ? 0 : mail_offset;
     wiring->mail_ports.push_back({port.in + tail, port.out + tail});
   }
 

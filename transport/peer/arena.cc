@@ -73,7 +73,8 @@ absl::Status Arena::Exchange(Team& team, Ledger& ledger, const ArenaRequest& req
   self_ = std::ranges::find(neighbours_, team.rank()) - neighbours_.begin();
   device_ = ledger.device().ordinal();
   const size_t count = neighbours_.size();
-  const size_t region_bytes = request.layout.size_bytes() + request.tail_bytes;
+  const size_t tail_offset = request.layout.size_bytes() + request.scratch_bytes;
+  const size_t region_bytes = tail_offset + request.tail_bytes;
   const size_t size_bytes = kRegionsOffset + (count - (request.self_region ? 0 : 1)) * region_bytes;
 
   blocks_.resize(count);
@@ -109,7 +110,7 @@ absl::Status Arena::Exchange(Team& team, Ledger& ledger, const ArenaRequest& req
   // Zeros in a slot's header or a packet say that nothing has come, which is so between calls.
   for (size_t offset = kRegionsOffset; offset < size_bytes; offset += region_bytes) {
     kept_.push_back({offset, request.layout.packets_offset()});
-    kept_.push_back({offset + request.layout.size_bytes(), request.tail_bytes});
+    kept_.push_back({offset + tail_offset, request.tail_bytes});
   }
   return absl::OkStatus();
 }

@@ -20,7 +20,9 @@ struct ArenaRequest {
   RegionLayout layout;
   bool self_region = false;           // Whether a rank sends messages to itself.
   std::span<const MemoryKind> kinds;  // In order of preference; the same on all ranks.
-  size_t tail_bytes = 0;              // After each region, for the caller's own use.
+  // After each region, for the caller's own use. Suspend saves only the tail, which comes last.
+  size_t scratch_bytes = 0;
+  size_t tail_bytes = 0;
   Lifetime lifetime = Lifetime::kPersistent;
 };
 
