@@ -9,6 +9,7 @@
 # MPICH      the prefix of MPICH
 # NCCL       NCCL's library
 # GPU_FLOOR  the bare kernels' library (default: libgpu_floor.so beside CPU_FLOOR)
+# TCP_FLOOR  that of the bare sockets (default: libtcp_floor.so, likewise)
 set -euo pipefail
 here=$(dirname "$0")
 # shellcheck source=benchmarks/compare/common.sh
@@ -20,6 +21,8 @@ patterns=("${@:5}")
 ((${#patterns[@]})) || patterns=("cpu*" ${NCCL:+"gpu*"})
 
 gpu_floor=${GPU_FLOOR:-$(dirname "$floor")/libgpu_floor.so}
+tcp_floor=${TCP_FLOOR:-$(dirname "$floor")/libtcp_floor.so}
+short_broadcasts=(--collective broadcast --placement in -e 2K)
 neighbours=(--against "$library,shift=1" --against "$library,fewer=1")
 
 # cpu PREFIX FLAG... and gpu FLAG...
@@ -41,6 +44,9 @@ run_case() {
     cpu-tcp) TCP=1 cpu "$OPEN_MPI" ;;
     cpu-crowded) RANKS=8 CORES=0,1 LIMIT_SECONDS=900 cpu "$OPEN_MPI" ;;
     cpu-floor) cpu_against --against "$floor" ;;
+    cpu-bare-tcp) library=$tcp_floor TCP=1 cpu "$OPEN_MPI" ;;
+    cpu-bare-mpich) library=$floor cpu "$MPICH" "${short_broadcasts[@]}" ;;
+    cpu-bare-crowded) library=$floor RANKS=8 CORES=0,1 cpu "$OPEN_MPI" "${short_broadcasts[@]}" ;;
     cpu-unaligned) cpu_against "${neighbours[@]}" --collective "$SIX_COLLECTIVES" ;;
     gpu) gpu ;;
     gpu-8-blocks) BLOCKS=8 gpu ;;
@@ -56,7 +62,7 @@ run_case() {
 chosen=() failed=()
 for pattern in "${patterns[@]}"; do
   before=${#chosen[@]}
-  for case in cpu cpu-{mpich,ucc,windows,tcp,crowded,floor,unaligned} \
+  for case in cpu cpu-{mpich,ucc,windows,tcp,crowded,floor,unaligned} cpu-bare-{tcp,mpich,crowded} \
     gpu gpu-{8-blocks,windows,groups,uneven,floor,windows-floor,unaligned}; do
     # shellcheck disable=SC2053  # It is a pattern.
     [[ $case != $pattern ]] || chosen+=("$case")
@@ -67,7 +73,7 @@ for case in "${chosen[@]}"; do
   case $case in
     *-floor | *-unaligned) continue ;;
     gpu*) peer=NCCL ;;
-    cpu-mpich) peer=MPICH ;;
+    *-mpich) peer=MPICH ;;
     *) peer=OPEN_MPI ;;
   esac
   [[ -n ${!peer:-} ]] || fail "case $case needs its peer: set $peer"

@@ -23,6 +23,7 @@ class Comparison(NamedTuple):
     cases: tuple[str, ...] = ()  # If not its name alone.
     floor: str | None = None
     rank_target: float | None = None  # The geometric mean at each rank count.
+    bare: bool = False  # A bare loop stands in for the library, and shows how much is to be had.
 
 
 COMPARISONS = (
@@ -50,6 +51,11 @@ COMPARISONS = (
     Comparison("cpu-tcp", "CPU, 2 ranks over TCP", "Open MPI", (1.5, 0.9)),
     Comparison("cpu-windows", "CPU, windows, from 64 KiB", "Open MPI", None),
     Comparison("cpu-floor", "CPU, all-reduce", "The bare loop", None),
+    Comparison("cpu-bare-tcp", "Bare sockets", "Open MPI", None, bare=True),
+    Comparison(
+        "cpu-bare-mpich", "A bare short broadcast that waits for all", "MPICH", None, bare=True
+    ),
+    Comparison("cpu-bare-crowded", "The same, 8 ranks on 2 cores", "Open MPI", None, bare=True),
 )
 
 # The case, the settings of the peer that is the library itself, and the title.
@@ -131,9 +137,11 @@ def report(folder: Path) -> str:
         if not all(map(read_cells, folders)):
             continue
         cells = read_cells(*folders)
+        ratios.append(ratio_row(comparison, cells))
+        if comparison.bare:
+            continue
         floor = read_cells(folder / comparison.floor) if comparison.floor else {}
         draw(folder / f"{comparison.name}.svg", comparison.title, comparison.peer, cells, floor)
-        ratios.append(ratio_row(comparison, cells))
         # Cells from several runs make no one curve.
         if len(folders) == 1 and (heights := cliffs(cells)):
             height, step = max((height, step) for step, height in heights.items())

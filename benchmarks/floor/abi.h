@@ -14,7 +14,7 @@ ncclResult_t ResultOf(const absl::Status& status);
 absl::StatusOr<Rendezvous> Join(const ncclUniqueId& id, int rank, int ranks);
 
 inline ncclResult_t RefuseAllButFloatSums() {
-  return ResultOf(absl::InvalidArgumentError("the floor only sums floats"));
+  return ResultOf(absl::InvalidArgumentError("the floor only sums floats, or moves them"));
 }
 
 }  // namespace rccl::floor

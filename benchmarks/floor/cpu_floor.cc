@@ -1,7 +1,8 @@
-// The barest all-reduce of floats between CPU ranks of one host, with just enough of NCCL's ABI for
-// `rccl-perf --against`. It goes through staging slots, checks nothing and survives nothing, so the
-// distance to it is what the library's promises cost.
+// The barest all-reduce and broadcast of floats between CPU ranks of one host, with just enough of
+// NCCL's ABI for `rccl-perf --against`. It goes through staging slots, checks nothing and survives
+// nothing, so the distance to it is what the library's promises cost.
 #include <sched.h>
+#include <sys/sysinfo.h>
 
 #include <algorithm>
 #include <atomic>
@@ -55,7 +56,7 @@ struct ncclComm {
     ForPeers([&](int peer) { now[peer][rank].trip.store(trip, std::memory_order_release); });
     ForPeers([&](int peer) {
       for (int looks = 0; now[rank][peer].trip.load(std::memory_order_acquire) < trip; ++looks) {
-        looks < 1000 ? __builtin_ia32_pause() : void(sched_yield());
+        looks < spins ? __builtin_ia32_pause() : void(sched_yield());
       }
     });
   }
@@ -81,6 +82,7 @@ struct ncclComm {
   int ranks;
   rccl::Mapping mapping;  // Of the slots.
   uint64_t trip = 0;
+  int spins = ranks > get_nprocs() ? 0 : 1000;
 };
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int ranks, ncclUniqueId id, int rank,
@@ -121,6 +123,25 @@ ncclResult_t ncclAllReduce(const void* sendbuff, void* recvbuff, size_t count,
     comm->Exchange();
     comm->ForPeers(
         [&](int peer) { std::copy_n(comm->From(peer), length(peer), output + start(peer)); });
+  }
+  return ncclSuccess;
+}
+
+// Every rank waits for a flag of every other, as it would to compare their calls.
+ncclResult_t ncclBroadcast(const void* sendbuff, void* recvbuff, size_t count,
+                           ncclDataType_t datatype, int root, ncclComm_t comm,
+                           rcclStream_t /*stream*/) {
+  if (datatype != ncclFloat32) return rccl::floor::RefuseAllButFloatSums();
+  for (size_t at = 0; at < count; at += kSlotFloats) {
+    const size_t length = std::min(kSlotFloats, count - at);
+    const float* data = static_cast<const float*>(sendbuff) + (comm->rank == root ? at : 0);
+    if (comm->rank == root) {
+      comm->ForPeers([&](int peer) { std::copy_n(data, length, comm->To(peer)); });
+    }
+    comm->Exchange();
+    if (comm->rank != root) data = comm->From(root);
+    float* const output = static_cast<float*>(recvbuff) + at;
+    if (data != output) std::copy_n(data, length, output);
   }
   return ncclSuccess;
 }
