@@ -207,12 +207,13 @@ int Cycle(Rank& rank, const Member& member, ncclWindow_t window, bool gives_back
 
 // Each rank leaves two signals and a message for the next.
 void WhatIsUnconsumedSurvives(Rank& rank, const Member& member) {
+  constexpr size_t kMailBytes = 5000;  // Between CPU ranks it lies in a shuttle.
   const Device& device = rank.device();
   const int next = (rank.index() + 1) % rank.count();
   const int previous = (rank.index() + rank.count() - 1) % rank.count();
   Batch batch(device);
-  batch.AddSend(member, {rank.index(), next, 1000, rank.seed()});
-  batch.AddReceive(member, {previous, rank.index(), 1000, rank.seed()});
+  batch.AddSend(member, {rank.index(), next, kMailBytes, rank.seed()});
+  batch.AddReceive(member, {previous, rank.index(), kMailBytes, rank.seed()});
   batch.Upload();
   for (int signal = 0; signal < 3; ++signal) {
     Require(ncclSignal(next, 0, 0, 0, member.comm, device.stream()));

@@ -16,14 +16,19 @@ absl::StatusOr<SocketPair> SocketPair::Connect(Rendezvous& rendezvous) {
   ASSIGN_OR_RETURN(Socket listener, Socket::ListenTcp(loopback.front()));
   ASSIGN_OR_RETURN(const auto ports, rendezvous.Exchange(listener.LocalPort()));
   SocketPair pair;
+  // A listener offers a connection only once data has come.
+  std::byte hello[1] = {};
   if (rendezvous.rank() == 1) {
     ASSIGN_OR_RETURN(pair.socket_, Socket::ConnectTcp(loopback.front(), ports.front().value));
+    RETURN_IF_ERROR(pair.Exchange(hello, {}));
+    return pair;
   }
   const absl::Time deadline = absl::Now() + absl::Minutes(1);
   while (!pair.socket_.valid()) {
     if (absl::Now() > deadline) return absl::DeadlineExceededError("rank 1 did not connect");
     ASSIGN_OR_RETURN(pair.socket_, listener.Accept());
   }
+  RETURN_IF_ERROR(pair.Exchange({}, hello));
   return pair;
 }
 

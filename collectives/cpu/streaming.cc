@@ -55,11 +55,11 @@ void SlotGauge::Note(bool streaming_won) {
 }
 
 size_t LeastStreamedOutput(size_t host_ranks) {
-  // Half of what one core can use, which leaves room for slots and for the application. sysconf
-  // would add up an AMD processor's separate caches.
-  constexpr size_t kCacheBytes = 16 * kMiB;
+  // Under half of what one core can use, which leaves room for slots and for the application.
+  // sysconf would add up an AMD processor's separate caches.
+  constexpr size_t kCacheBytes = 12 * kMiB;
   // Each rank has an input too.
-  return std::max(kCacheBytes / (2 * host_ranks), kMiB);
+  return std::max(kCacheBytes / (2 * host_ranks), 768 * kKiB);
 }
 
 }  // namespace rccl
