@@ -19,8 +19,7 @@
 //   LoadPair, StorePair        16 aligned bytes at system scope, relaxed; only each half is whole
 //   Load16, Store16            16 aligned bytes of bulk data, ordered by the flags around them
 //   Load, Store                the same for an aligned integer of 1 to 8 bytes
-//   Pinned(value)              a uint32_t that the compiler must keep, not compute again at each
-//   use
+//   Pinned(value)              a uint32_t that the compiler must keep, and not compute again
 // and the macros
 //   DEVICE_FUNCTION            before every function that a kernel calls
 //   DEVICE_SHARED              before a local variable that the block shares; never initialised

@@ -25,6 +25,9 @@ DEVICE_FUNCTION uint32_t LowBits(const void* address) {
 
 DEVICE_FUNCTION uint32_t LaneInWave() { return device::ThreadIndex() % device::WaveSize(); }
 
+// What a wave loads or stores at once.
+DEVICE_FUNCTION uint32_t RowBytes() { return 16 * device::WaveSize(); }
+
 // Numbers a block's threads so that the first are all in different waves. A wave's threads wait for
 // each other's fences, and read different arguments one after another.
 DEVICE_FUNCTION uint32_t IndexAcrossWaves() {
@@ -58,9 +61,15 @@ DEVICE_FUNCTION uint64_t LoadWord(const std::byte* from, uint32_t valid) {
   uint64_t word = 0;
   WithUnitOf(LowBits(from) | Lesser(valid, 8),
              [&]<typename Unit>(Unit) __attribute__((always_inline)) {
+               // No load waits for another, since none is used under its condition.
+               Unit units[8 / sizeof(Unit)] = {};
 #pragma unroll
                for (uint32_t at = 0; at < 8; at += sizeof(Unit)) {
-                 if (at < valid) word |= uint64_t{device::Load(As<Unit>(from + at))} << (8 * at);
+                 if (at < valid) units[at / sizeof(Unit)] = device::Load(As<Unit>(from + at));
+               }
+#pragma unroll
+               for (uint32_t at = 0; at < 8; at += sizeof(Unit)) {
+                 word |= uint64_t{units[at / sizeof(Unit)]} << (8 * at);
                }
              });
   return word;

@@ -22,6 +22,10 @@ namespace rccl {
 inline constexpr uint32_t kSkewedCopyRows = 4;
 inline constexpr uint32_t kSkewedSumRows = 2;
 
+// A sum of two sources needs no totals, and so can have the usual rows, with code of its own. That
+// costs registers and room, which only the short plans' kernel has to spare.
+enum class SkewedPairs : uint8_t { kAsOthers, kApart };
+
 // A move in one round. Trivial, for shared memory.
 struct alignas(16) Transfer {
   uint32_t size_bytes;
@@ -36,6 +40,7 @@ struct alignas(16) Transfer {
 };
 
 // `largest_tile` is a power of two, and at least 16 bytes for each thread of a wave.
+template <SkewedPairs kPairs = SkewedPairs::kAsOthers>
 DEVICE_FUNCTION Transfer MakeTransfer(const Move& move, const Arithmetic& arithmetic,
                                       uint32_t size_bytes, uint8_t skew,
                                       uint32_t largest_tile = UINT32_MAX) {
@@ -43,7 +48,9 @@ DEVICE_FUNCTION Transfer MakeTransfer(const Move& move, const Arithmetic& arithm
   const bool common_sum = IsCommonSum(arithmetic, sources, skew);
   const bool folds = (move.flags & Move::kFolds) != 0;
   uint32_t rows = kLoadsInFlight >> (sources <= 1 ? 0 : sources <= 2 ? 1 : sources <= 4 ? 2 : 3);
-  if (skew != 0) rows = folds ? kSkewedSumRows : kSkewedCopyRows;
+  if (skew != 0 && (kPairs == SkewedPairs::kAsOthers || sources != 2)) {
+    rows = folds ? kSkewedSumRows : kSkewedCopyRows;
+  }
   const uint32_t thread_bytes = folds && !common_sum ? 8 : 16 * rows;
   const uint32_t tile_bytes = Lesser(thread_bytes * device::WaveSize(), largest_tile);
   const auto shift = static_cast<uint8_t>(__builtin_ctz(tile_bytes));
@@ -94,15 +101,11 @@ class Tile {
     }
   }
 
-  // Of a common sum. If the tile is aligned, only its whole vectors.
+  // Of a common sum. If the tile is aligned, only its whole vectors. `kPairs` is MakeTransfer's.
+  template <SkewedPairs kPairs = SkewedPairs::kAsOthers>
   DEVICE_FUNCTION void Sum(DataType type, const uint64_t* weights) const {
-    if (type == DataType::kFloat32) {
-      SumOf<DataType::kFloat32>(weights);
-    } else if (type == DataType::kBfloat16) {
-      SumOf<DataType::kBfloat16>(weights);
-    } else {
-      SumOf<DataType::kFloat16>(weights);
-    }
+    WithSumType(type,
+                [&]<DataType T>() __attribute__((always_inline)) { SumOf<T, kPairs>(weights); });
   }
 
   // `weights` has one for each source; a kSum needs unit weights.
@@ -125,7 +128,6 @@ class Tile {
   }
 
  private:
-  static DEVICE_FUNCTION uint32_t step() { return 16 * device::WaveSize(); }
   DEVICE_FUNCTION uint32_t whole_end() const { return end_ - end_ % 16; }
   DEVICE_FUNCTION std::byte* target(int index) const { return sources_[source_count_ + index]; }
   // kSources is the least of 2, 4 and 8 that is enough.
@@ -141,7 +143,7 @@ class Tile {
     const std::byte* from = sources_[source] + at;
 #pragma unroll
     for (uint32_t row = 0; row < kRows; ++row) {
-      if (row * step() < rest) rows[row] = device::Load16(from + size_t{row} * step());
+      if (row * RowBytes() < rest) rows[row] = device::Load16(from + size_t{row} * RowBytes());
     }
   }
 
@@ -153,7 +155,7 @@ class Tile {
       std::byte* to = target(t) + at;
 #pragma unroll
       for (uint32_t row = 0; row < kRows; ++row) {
-        if (row * step() < rest) device::Store16(to + size_t{row} * step(), rows[row]);
+        if (row * RowBytes() < rest) device::Store16(to + size_t{row} * RowBytes(), rows[row]);
       }
     }
   }
@@ -175,18 +177,18 @@ class Tile {
       if (!tile.HasEdge(indices[i])) continue;
       edges[i] = device::Load(As<uint8_t>(sources_[0] + tile.EdgeAt(indices[i])));
     }
-    SkewedTile::Settle(sources_[0], rows);
 #pragma unroll 1
-    for (int t = 0; t < target_count_; ++t) tile.Store(target(t), rows);
+    for (int t = 0; t < target_count_; ++t) tile.Forward(sources_[0], target(t), rows);
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       if (tile.HasEdge(indices[i])) StoreUnit(tile.EdgeAt(indices[i]), edges[i]);
     }
   }
 
-  template <DataType T>
+  template <DataType T, SkewedPairs kPairs>
   DEVICE_FUNCTION void SumOf(const uint64_t* weights) const {
     if (skew_ != 0) [[unlikely]] {
+      if (kPairs == SkewedPairs::kApart && source_count_ == 2) return SumTwoSkewed<T>(weights);
       SumSkewed<T>(weights);
     } else if (source_count_ == 2) {
       SumAligned<T, 2>(weights);
@@ -221,42 +223,78 @@ class Tile {
     StoreRows(at, end - at, sums);
   }
 
+  // A thread's part of a skewed tile: its rows, and an element of the edges.
+  template <DataType T, uint32_t kRows>
+  struct Term {
+    using Unit = std::conditional_t<SizeBytes(T) == 4, uint32_t, uint16_t>;
+
+    static DEVICE_FUNCTION uint32_t edge_index() { return LaneInWave() * sizeof(Unit); }
+
+    DEVICE_FUNCTION void Load(const SkewedTile& tile, const std::byte* source) {
+      tile.Load(source, rows);
+      if (tile.HasEdge(edge_index()))
+        edge = device::Load(As<Unit>(source + tile.EdgeAt(edge_index())));
+    }
+
+    device::Vector rows[kRows] = {};
+    Unit edge = 0;
+  };
+
+  template <DataType T, uint32_t kRows>
+  DEVICE_FUNCTION void StoreSkewed(const SkewedTile& tile, const Term<T, kRows>& sum) const {
+    // A target may be a source, and the edges overlap the rest.
+    device::WaveBarrier();
+#pragma unroll 1
+    for (int t = 0; t < target_count_; ++t) tile.Store(target(t), sum.rows);
+    if (tile.HasEdge(sum.edge_index())) StoreUnit(tile.EdgeAt(sum.edge_index()), sum.edge);
+  }
+
+  template <DataType T>
+  DEVICE_FUNCTION void SumTwoSkewed(const uint64_t* weights) const {
+    const SkewedTile tile(begin_, end_);
+    Term<T, kLoadsInFlight / 2> first;
+    Term<T, kLoadsInFlight / 2> second;
+    first.Load(tile, sources_[0]);
+    second.Load(tile, sources_[1]);
+    SkewedTile::Settle(sources_[0], first.rows);
+    SkewedTile::Settle(sources_[1], second.rows);
+    const auto add = [&](device::Vector a, device::Vector b) __attribute__((always_inline)) {
+      RunningSum<T> sum;
+      sum.Add(a, weights[0]);
+      sum.Add(b, weights[1]);
+      return sum.Result();
+    };
+#pragma unroll
+    for (uint32_t row = 0; row < kLoadsInFlight / 2; ++row) {
+      first.rows[row] = add(first.rows[row], second.rows[row]);
+    }
+    first.edge = add(device::Vector{first.edge}, device::Vector{second.edge})[0];
+    StoreSkewed(tile, first);
+  }
+
   // One source after another, each loaded while the one before is added.
   template <DataType T>
   DEVICE_FUNCTION void SumSkewed(const uint64_t* weights) const {
-    using Unit = std::conditional_t<SizeBytes(T) == 4, uint32_t, uint16_t>;
-    struct Term {
-      device::Vector rows[kSkewedSumRows];
-      Unit edge;
-    };
     const SkewedTile tile(begin_, end_);
-    const uint32_t index = LaneInWave() * sizeof(Unit);
-    const auto load = [&](const std::byte* source, Term& term) __attribute__((always_inline)) {
-      tile.Load(source, term.rows);
-      if (tile.HasEdge(index)) term.edge = device::Load(As<Unit>(source + tile.EdgeAt(index)));
-    };
     RunningSum<T> sums[kSkewedSumRows];
     RunningSum<T> edge_sum;
-    Term next = {};
-    load(sources_[0], next);
+    Term<T, kSkewedSumRows> next;
+    next.Load(tile, sources_[0]);
 #pragma unroll 1
     for (int k = 0; k < source_count_; ++k) {
-      Term term = next;
+      Term<T, kSkewedSumRows> term = next;
       SkewedTile::Settle(sources_[k], term.rows);
       next = {};
-      if (k + 1 < source_count_) load(sources_[k + 1], next);
+      if (k + 1 < source_count_) next.Load(tile, sources_[k + 1]);
 #pragma unroll
       for (uint32_t row = 0; row < kSkewedSumRows; ++row) sums[row].Add(term.rows[row], weights[k]);
       edge_sum.Add(device::Vector{term.edge}, weights[k]);
     }
-    device::Vector rows[kSkewedSumRows];
+    Term<T, kSkewedSumRows> sum;
 #pragma unroll
-    for (uint32_t row = 0; row < kSkewedSumRows; ++row) rows[row] = sums[row].Result();
-    // A target may be a source, and the edges overlap the rest.
-    device::WaveBarrier();
-#pragma unroll 1
-    for (int t = 0; t < target_count_; ++t) tile.Store(target(t), rows);
-    if (tile.HasEdge(index)) StoreUnit(tile.EdgeAt(index), static_cast<Unit>(edge_sum.Result()[0]));
+    for (uint32_t row = 0; row < kSkewedSumRows; ++row) sum.rows[row] = sums[row].Result();
+    sum.edge = edge_sum.Result()[0];
+    StoreSkewed(tile, sum);
   }
 
   std::byte* const* sources_;  // The targets follow them.

@@ -71,11 +71,16 @@ class PacketMover {
       }
       return;
     }
-    ForEachPiece(ranks, word, stride,
-                 [&]<typename Unit>(Unit, int rank, uint32_t at) __attribute__((always_inline)) {
-                   values[rank] |= uint64_t{device::Load(As<Unit>(input_ + (rank * stride + at)))}
-                                   << (8 * (at % 8));
-                 });
+    ForEachPiece(word, [&]<typename Unit>(Unit, uint32_t at) __attribute__((always_inline)) {
+      // No load waits for another, since none is used under its condition.
+      Unit units[kRanks] = {};
+      ForEachBlock(ranks, stride, at,
+                   [&](int rank, uint32_t offset) __attribute__((always_inline)) {
+                     units[rank] = device::Load(As<Unit>(input_ + offset));
+                   });
+#pragma unroll
+      for (int rank = 0; rank < kRanks; ++rank) values[rank] |= uint64_t{units[rank]} << at % 8 * 8;
+    });
   }
 
   DEVICE_FUNCTION void Put(uint32_t ranks, uint32_t packet, uint32_t flag,
@@ -159,29 +164,35 @@ class PacketMover {
       }
       return;
     }
-    ForEachPiece(ranks, word, stride,
-                 [&]<typename Unit>(Unit, int rank, uint32_t at) __attribute__((always_inline)) {
-                   device::Store(As<Unit>(output_ + (rank * stride + at)),
-                                 static_cast<Unit>(values[rank] >> (8 * (at % 8))));
-                 });
+    ForEachPiece(word, [&]<typename Unit>(Unit, uint32_t at) __attribute__((always_inline)) {
+      ForEachBlock(ranks, stride, at,
+                   [&](int rank, uint32_t offset) __attribute__((always_inline)) {
+                     device::Store(As<Unit>(output_ + offset),
+                                   static_cast<Unit>(values[rank] >> at % 8 * 8));
+                   });
+    });
   }
 
-  // For a word that is not plain. `job` gets each piece's offset in its rank's block, all ranks' in
-  // a row, so that their accesses overlap.
+  // For a word that is not plain. `job` gets each piece's offset in the blocks.
   template <typename Job>
-  DEVICE_FUNCTION void ForEachPiece(uint32_t ranks, uint32_t word, uint32_t stride,
-                                    const Job& job) const {
+  DEVICE_FUNCTION void ForEachPiece(uint32_t word, const Job& job) const {
     const uint32_t end = Lesser(8 * word + 8, exchange_.block_bytes);
-    const uint32_t limit = exchange_.limit;
     WithUnitOf(exchange_.skew, [&](auto unit) __attribute__((always_inline)) {
 #pragma unroll 1
-      for (uint32_t at = 8 * word; at < end; at += sizeof unit) {
-#pragma unroll
-        for (int rank = 0; rank < kRanks; ++rank) {
-          if (Has(ranks, rank) && rank * stride + at < limit) job(unit, rank, at);
-        }
-      }
+      for (uint32_t at = 8 * word; at < end; at += sizeof unit) job(unit, at);
     });
+  }
+
+  // For those of `ranks` whose blocks have such a piece. `job` gets its offset in the buffer.
+  template <typename Job>
+  DEVICE_FUNCTION void ForEachBlock(uint32_t ranks, uint32_t stride, uint32_t at,
+                                    const Job& job) const {
+    // Pinned, or all ranks' offsets would stay in registers.
+    const uint32_t step = device::Pinned(stride);
+#pragma unroll
+    for (int rank = 0; rank < kRanks; ++rank, at += step) {
+      if (Has(ranks, rank) && at < exchange_.limit) job(rank, at);
+    }
   }
 
   // Fills the values of `ranks`.

@@ -13,6 +13,7 @@
 #include "collectives/gpu/device_call.h"
 #include "collectives/gpu/device_fold.h"
 #include "collectives/gpu/device_packets.h"
+#include "collectives/gpu/device_sums.h"
 #include "collectives/gpu/kernel_arguments.h"
 
 namespace rccl {
@@ -81,12 +82,7 @@ class ParcelWorker {
       return FoldWords<T, FoldOp::kWeightedSum>({}, words, static_cast<int>(count),
                                                 [&](int /*source*/) { return arithmetic.weight; });
     };
-    using enum DataType;
-    StoreWord(own.to + at,
-              arithmetic.type == kFloat32    ? sum.template operator()<kFloat32>()
-              : arithmetic.type == kBfloat16 ? sum.template operator()<kBfloat16>()
-                                             : sum.template operator()<kFloat16>(),
-              own.receive_bytes - at);
+    StoreWord(own.to + at, WithSumType(arithmetic.type, sum), own.receive_bytes - at);
   }
 
  private:

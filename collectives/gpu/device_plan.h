@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "collectives/gpu/device_call.h"
+#include "collectives/gpu/device_flows.h"
 #include "collectives/gpu/device_moves.h"
 #include "collectives/gpu/device_parcels.h"
 #include "collectives/gpu/kernel_arguments.h"
@@ -72,15 +73,13 @@ class LaneRunner {
   }
 
  private:
-  // Which threads start on which kind of job, so that different waves do them.
+  // For IndexFrom.
   enum FirstThread : uint32_t { kSignals = 0, kWaits = 128, kGreetings = 256, kAddresses = 384 };
 
   template <typename Job>
   static DEVICE_FUNCTION void ForEach(uint32_t count, FirstThread first, const Job& job) {
-    // The block's size is a power of two.
-    const uint32_t own = (device::ThreadIndex() - first) & (device::BlockSize() - 1);
 #pragma unroll 1
-    for (uint32_t i = own; i < count; i += device::BlockSize()) job(i);
+    for (uint32_t i = IndexFrom(first); i < count; i += device::BlockSize()) job(i);
   }
 
   template <typename Job>
@@ -168,13 +167,13 @@ class LaneRunner {
     });
   }
 
-  // Acquire: see region.h. The barrier that follows extends it to the block. A `header` is checked
-  // inside the spin, which a thread cannot leave while others of its wave still wait.
-  DEVICE_FUNCTION bool AwaitCount(uint32_t link, const uint64_t* flag, uint64_t least,
-                                  const SlotHeader* header = nullptr) const {
+  // A `header` is checked inside the spin, which a thread cannot leave while others of its wave
+  // still wait.
+  DEVICE_FUNCTION bool AwaitTurn(uint32_t link, Turn turn,
+                                 const SlotHeader* header = nullptr) const {
     bool agreed = true;
     const bool came = call_.Await([&]() -> uint64_t {
-      if (device::LoadAcquire(flag) < least) {
+      if (!turn.HasCome()) {
         return uint64_t{1} << (IsRemote(link) ? arguments_.call.self : link);
       }
       agreed =
@@ -203,13 +202,12 @@ class LaneRunner {
       const bool active = links()[link].flows[direction].Active(lane(), round);
       const uint64_t message = shared_.messages[round % 4][link][direction];
       shared_.messages[(round + 1) % 4][link][direction] = message + (active ? 1 : 0);
-      if (!active || (direction == kSend && message < layout_.depth)) return;
-      std::byte* in = shared_.ports[link].in;
-      const SlotHeader* header = layout_.Header(in, index, message);
       const bool sends = direction == kSend;
-      const bool ok = AwaitCount(link, sends ? RegionLayout::Credit(in, index) : &header->sequence,
-                                 message + 1 - (sends ? layout_.depth : 0),
-                                 !sends && IsRemote(link) ? header : nullptr);
+      if (!active || !Turn::Needed(layout_, sends, message)) return;
+      std::byte* in = shared_.ports[link].in;
+      const bool ok =
+          AwaitTurn(link, Turn(layout_, in, sends, message),
+                    !sends && IsRemote(link) ? layout_.Header(in, index, message) : nullptr);
       if (!ok) shared_.failed = true;
     });
   }
@@ -219,11 +217,8 @@ class LaneRunner {
       const uint64_t count = shared_.messages[(round + 1) % 4][link][direction];
       if (count == shared_.messages[round % 4][link][direction]) return;
       std::byte* out = shared_.ports[link].out;
-      if (direction == kReceive) {
-        return device::StoreAfterLoads(RegionLayout::Credit(out, lane().index), count);
-      }
-      SlotHeader* header = layout_.Header(out, lane().index, count - 1);
-      if (IsRemote(link)) {
+      if (direction == kSend && IsRemote(link)) {
+        SlotHeader* header = layout_.Header(out, lane().index, count - 1);
         const Signature signature = SignatureOf(link, kSend);
         device::Store(&header->signature[0], signature.size_bytes);
         device::Store(&header->signature[1], signature.kind);
@@ -231,8 +226,7 @@ class LaneRunner {
         device::Store(&header->extra,
                       NetAddress::Pack(links()[link].peer, range.begin, range.end - range.begin));
       }
-      // Release: see region.h. It covers the block's stores before the last barrier.
-      device::StoreRelease(&header->sequence, count);
+      SignalFlow(layout_, out, direction == kSend, count);
     });
   }
 
@@ -242,7 +236,8 @@ class LaneRunner {
       device::Store(&arguments_.call.state->messages[lane().index][link][direction], count);
       // Once the call is over its process may exit, and the next may give the port another peer.
       if (direction == kSend && IsRemote(link)) {
-        AwaitCount(link, RegionLayout::Credit(shared_.ports[link].in, lane().index), count);
+        // Once it has room for a whole ring more, all have left.
+        AwaitTurn(link, Turn(layout_, shared_.ports[link].in, true, count + layout_.depth - 1));
       }
     });
   }

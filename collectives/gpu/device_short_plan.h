@@ -10,6 +10,7 @@
 #include <cstdint>
 
 #include "collectives/gpu/device_call.h"
+#include "collectives/gpu/device_flows.h"
 #include "collectives/gpu/device_moves.h"
 #include "collectives/gpu/device_packets.h"
 #include "collectives/gpu/kernel_arguments.h"
@@ -49,8 +50,9 @@ class ShortPlanRunner {
 #pragma unroll 1
     for (uint32_t round = 0;; ++round) {
       const uint32_t first_stage = FirstStage(round);
-      if (round > 0 && Own(kSignals) < Arguments::kMaxFlows) Signal(round, Own(kSignals));
-      const uint32_t flow = Own(kWaits);
+      if (round > 0 && IndexFrom(kSignals) < Arguments::kMaxFlows)
+        Signal(round, IndexFrom(kSignals));
+      const uint32_t flow = IndexFrom(kWaits);
       if (first_stage > outline_.last_stage) {
         if (flow < Arguments::kMaxFlows) {
           device::Store(MessagesOf(flow), shared_.messages[round % 4][flow]);
@@ -69,14 +71,10 @@ class ShortPlanRunner {
 
  private:
   using Arguments = ShortPlanArguments;
-  // Which threads start on which kind of job, so that different waves do them.
+  // For IndexFrom.
   enum FirstThread : uint32_t { kSignals = 0, kWaits = 64, kAddresses = 128, kTransfers = 192 };
 
   static DEVICE_FUNCTION uint32_t lane() { return device::BlockIndex(); }
-  // This thread's number among those that do a kind of job. The block's size is a power of two.
-  static DEVICE_FUNCTION uint32_t Own(FirstThread first) {
-    return (device::ThreadIndex() - first) & (device::BlockSize() - 1);
-  }
   DEVICE_FUNCTION DeviceCall running() const {
     return DeviceCall::Running(arguments_.call, shared_.sequence);
   }
@@ -119,7 +117,7 @@ class ShortPlanRunner {
 
   DEVICE_FUNCTION void FindAddresses(uint32_t round) const {
 #pragma unroll 1
-    for (uint32_t i = Own(kAddresses); i < outline_.operand_count; i += device::BlockSize()) {
+    for (uint32_t i = IndexFrom(kAddresses); i < outline_.operand_count; i += device::BlockSize()) {
       const Arguments::Operand operand = shared_.tables.operands[i];
       const auto message =
           static_cast<uint32_t>(shared_.messages[round % 4][operand.flow % Arguments::kMaxFlows]);
@@ -129,22 +127,22 @@ class ShortPlanRunner {
                                   : slot * layout_.slot_stride();
       shared_.addresses[i] = operand.address + offset;
     }
-    if (const uint32_t i = Own(kTransfers); i < outline_.move_count) {
+    if (const uint32_t i = IndexFrom(kTransfers); i < outline_.move_count) {
       const Arguments::Move move = shared_.tables.moves[i];
       const uint32_t start = Lesser(move.limit, ChunkAt(round, move.stage) * move.advance);
       const uint32_t size_bytes = Lesser(move.size_bytes, move.limit - start);
       const bool sums = move.source_count > 1;
       // A sum's last bytes go as those of a tile that is not aligned.
-      shared_.transfers[i] = MakeTransfer({.first_operand = move.first_operand,
-                                           .source_count = move.source_count,
-                                           .target_count = move.target_count,
-                                           .flags = static_cast<uint8_t>(sums ? Move::kFolds : 0)},
-                                          arguments_.call.arithmetic, size_bytes,
-                                          move.skew | (sums ? size_bytes % 16 : 0));
+      shared_.transfers[i] = MakeTransfer<SkewedPairs::kApart>(
+          {.first_operand = move.first_operand,
+           .source_count = move.source_count,
+           .target_count = move.target_count,
+           .flags = static_cast<uint8_t>(sums ? Move::kFolds : 0)},
+          arguments_.call.arithmetic, size_bytes, move.skew | (sums ? size_bytes % 16 : 0));
     }
   }
 
-  // Or room for one, if the flow has one in this round. Acquire: see region.h.
+  // Or room for one, if the flow has one in this round.
   DEVICE_FUNCTION void AwaitMessage(uint32_t round, uint32_t flow) const {
     const bool sends = flow % 2 == kSend;
     std::byte* in = shared_.tables.ports[flow / 2].in;
@@ -153,12 +151,9 @@ class ShortPlanRunner {
     const bool active = begun != 0 && ChunkAt(round, 31 - __builtin_clz(begun)) < own.chunks;
     const uint64_t message = shared_.messages[round % 4][flow];
     shared_.messages[(round + 1) % 4][flow] = message + (active ? 1 : 0);
-    if (!active || (sends && message < layout_.depth)) return;
-    const uint64_t* flag =
-        sends ? RegionLayout::Credit(in, lane()) : &layout_.Header(in, lane(), message)->sequence;
-    const uint64_t least = message + 1 - (sends ? layout_.depth : 0);
-    if (!running().Await(
-            [&]() -> uint64_t { return device::LoadAcquire(flag) < least ? 1U << flow / 2 : 0; })) {
+    if (!active || !Turn::Needed(layout_, sends, message)) return;
+    const Turn turn(layout_, in, sends, message);
+    if (!running().Await([&]() -> uint64_t { return turn.HasCome() ? 0 : 1U << flow / 2; })) {
       shared_.failed = true;
     }
   }
@@ -179,7 +174,7 @@ class ShortPlanRunner {
                 [&](const Transfer& transfer, uint32_t index) __attribute__((always_inline)) {
                   const Tile tile(transfer, shared_.addresses, index);
                   if (transfer.source_count == 1) return tile.Copy();
-                  tile.Sum(arguments_.call.arithmetic.type, shared_.weights);
+                  tile.Sum<SkewedPairs::kApart>(arguments_.call.arithmetic.type, shared_.weights);
                 });
   }
 
@@ -187,12 +182,7 @@ class ShortPlanRunner {
   DEVICE_FUNCTION void Signal(uint32_t round, uint32_t flow) const {
     const uint64_t count = shared_.messages[round % 4][flow];
     if (count == shared_.messages[(round - 1) % 4][flow]) return;
-    std::byte* out = shared_.tables.ports[flow / 2].out;
-    if (flow % 2 == kReceive) {
-      return device::StoreAfterLoads(RegionLayout::Credit(out, lane()), count);
-    }
-    // Release: see region.h. It covers the block's stores before the last barrier.
-    device::StoreRelease(&layout_.Header(out, lane(), count - 1)->sequence, count);
+    SignalFlow(layout_, shared_.tables.ports[flow / 2].out, flow % 2 == kSend, count);
   }
 
   const Arguments& arguments_;

@@ -35,7 +35,8 @@ class SkewedTile {
     const std::byte* from = source + (begin_ + at);
 #pragma unroll
     for (uint32_t row = 0; row < kRows; ++row) {
-      if (at + row * step() + 16 <= size_) rows[row] = device::Load16(from + size_t{row} * step());
+      if (at + row * RowBytes() + 16 <= size_)
+        rows[row] = device::Load16(from + size_t{row} * RowBytes());
     }
   }
 
@@ -48,22 +49,43 @@ class SkewedTile {
     for (uint32_t row = kRows; row-- > 0;) rows[row] = Shifted(rows, row, skew);
   }
 
+  // Rows that are settled.
   template <uint32_t kRows>
   DEVICE_FUNCTION void Store(std::byte* target, const device::Vector (&rows)[kRows]) const {
     const uint32_t skew = LowBits(target) % 16;
-    const uint32_t at = 16 * LaneInWave();
-    std::byte* to = target + (begin_ + at) - skew;
-#pragma unroll
-    for (uint32_t row = 0; row < kRows; ++row) {
-      const device::Vector value = skew == 0 ? rows[row] : Shifted(rows, row, 16 - skew);
-      if (at + row * step() >= 16 + skew && at + row * step() + 31 <= size_ + skew) {
-        device::Store16(to + size_t{row} * step(), value);
-      }
-    }
+    StoreRows(target + begin_, rows, 16 + skew, 31, size_ + skew);
+  }
+
+  // Rows as they were loaded from `source`. They need no shift if it has the target's skew.
+  template <uint32_t kRows>
+  DEVICE_FUNCTION void Forward(const std::byte* source, std::byte* target,
+                               const device::Vector (&rows)[kRows]) const {
+    const uint32_t origin = -LowBits(source) % 16;
+    StoreRows(target + (begin_ + origin), rows, 16, 16 + origin, size_);
   }
 
  private:
-  static DEVICE_FUNCTION uint32_t step() { return 16 * device::WaveSize(); }
+  // The rows belong at `start`. The thread that has their offset `at` stores the aligned vector in
+  // which that lies, if `at` is from `first` to `margin` before `end`.
+  template <uint32_t kRows>
+  static DEVICE_FUNCTION void StoreRows(std::byte* start, const device::Vector (&rows)[kRows],
+                                        uint32_t first, uint32_t margin, uint32_t end) {
+    const uint32_t skew = LowBits(start) % 16;
+    const uint32_t at = 16 * LaneInWave();
+    std::byte* to = start + at - skew;
+    const auto store = [&](uint32_t row, device::Vector value) __attribute__((always_inline)) {
+      if ((row > 0 || at >= first) && at + margin + row * RowBytes() <= end) {
+        device::Store16(to + size_t{row} * RowBytes(), value);
+      }
+    };
+    if (skew == 0) {
+#pragma unroll
+      for (uint32_t row = 0; row < kRows; ++row) store(row, rows[row]);
+      return;
+    }
+#pragma unroll
+    for (uint32_t row = 0; row < kRows; ++row) store(row, Shifted(rows, row, 16 - skew));
+  }
 
   DEVICE_FUNCTION uint32_t InTile(uint32_t index) const {
     return index < kEdgeBytes ? index : size_ - 2 * kEdgeBytes + index;

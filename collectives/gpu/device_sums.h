@@ -11,6 +11,14 @@
 
 namespace rccl {
 
+// Calls the template `job` for the type of a common sum.
+template <typename Job>
+DEVICE_FUNCTION auto WithSumType(DataType type, const Job& job) {
+  if (type == DataType::kFloat32) return job.template operator()<DataType::kFloat32>();
+  if (type == DataType::kBfloat16) return job.template operator()<DataType::kBfloat16>();
+  return job.template operator()<DataType::kFloat16>();
+}
+
 template <DataType T>
 class RunningSum {
  public:

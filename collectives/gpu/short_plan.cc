@@ -50,6 +50,7 @@ bool Shorten(const Plan& plan, Short& arguments) {
   arguments.outline = static_cast<const PlanOutline&>(plan);
   for (int flow = 0; flow < 2 * plan.link_count; ++flow) {
     const Flow& whole = plan.links[flow / 2].flows[flow % 2];
+    if (whole.greeting != 0) return false;
     arguments.tables.flows[flow] = {static_cast<uint32_t>(whole.stages), whole.chunks};
   }
   uint8_t count = 0;
