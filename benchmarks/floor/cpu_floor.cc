@@ -29,6 +29,13 @@ struct alignas(128) Slot {
 // By the trip's parity, the receiver and the sender.
 using Slots = Slot[2][kMaxRanks][kMaxRanks];
 
+// A rank that is bound to one is taken to have it to itself, as far as there are enough.
+int UsableCpus() {
+  cpu_set_t allowed;
+  const bool known = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
+  return known && CPU_COUNT(&allowed) > 1 ? CPU_COUNT(&allowed) : get_nprocs();
+}
+
 // Rank 0 makes them.
 absl::StatusOr<rccl::Mapping> MapSlots(const ncclUniqueId& id, int rank, int ranks) {
   if (ranks < 2 || ranks > kMaxRanks) {
@@ -82,7 +89,7 @@ struct ncclComm {
   int ranks;
   rccl::Mapping mapping;  // Of the slots.
   uint64_t trip = 0;
-  int spins = ranks > get_nprocs() ? 0 : 1000;
+  int spins = ranks > UsableCpus() ? 0 : 1000;
 };
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int ranks, ncclUniqueId id, int rank,

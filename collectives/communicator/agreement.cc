@@ -59,8 +59,11 @@ absl::StatusOr<Agreement> Agreement::Reach(std::span<const std::string_view> car
       budget.bytes_per_peer =
           std::min(budget.bytes_per_peer.value_or(SIZE_MAX), own.bytes_per_peer);
     }
-    budget.crowded |= !budget.on_gpu && own.compute_units != 0 &&
-                      agreement.placement.neighbours(rank).size() > own.compute_units;
+    if (!budget.on_gpu && own.compute_units != 0) {
+      const auto shares_cpus = [&](int other) { return facts[other].uuid == own.uuid; };
+      budget.crowded |= std::ranges::count_if(agreement.placement.neighbours(rank), shares_cpus) >
+                        int64_t{own.compute_units};
+    }
     // A rank that could not open its GPU has no compute units, and says why itself.
     if (!budget.on_gpu || own.compute_units == 0) continue;
     uint32_t sharers = 1;

@@ -24,7 +24,7 @@ struct Card {
 
   struct Facts {  // Travel as they are: no padding, and any bits are valid.
     uint32_t protocol = kProtocol;
-    uint32_t compute_units = 0;   // Or the processors of a CPU rank's host.
+    uint32_t compute_units = 0;   // Or the processors that a CPU rank may run on.
     uint64_t bytes_per_peer = 0;  // 0 if unset.
     uint16_t max_lanes = 1;
     uint16_t host_memory = 1;
@@ -32,7 +32,7 @@ struct Card {
     uint8_t may_share_gpu = 0;
     uint8_t virtual_memory = 0;
     uint8_t peer_access = 0;
-    std::array<uint8_t, 16> uuid = {};
+    std::array<uint8_t, 16> uuid = {};  // Or a digest of those.
     std::array<char, 16> pci_bus_id = {};
   } facts;
   std::string host_key;

@@ -75,11 +75,14 @@ TEST(AgreementTest, RanksShareAGpuOnlyIfAllOfThemMay) {
   EXPECT_OK(Reach(cards));
 }
 
-TEST(AgreementTest, CpuRanksAreCrowdedIfAnyOfThemCountsTooFewProcessors) {
+TEST(AgreementTest, CpuRanksAreCrowdedIfTheyOutnumberTheProcessorsThatTheyShare) {
   std::vector<Card> cards(3, {.facts = {.compute_units = 3}, .host_key = "host"});
   EXPECT_FALSE(Reach(cards).value().budget.crowded);
   cards[2].facts.compute_units = 2;
   EXPECT_TRUE(Reach(cards).value().budget.crowded);
+  cards[1].facts.uuid[0] = 1;  // It has other processors.
+  EXPECT_FALSE(Reach(cards).value().budget.crowded);
+  cards[1] = cards[0];
   cards[0].host_key = "another";
   EXPECT_FALSE(Reach(cards).value().budget.crowded);
 }

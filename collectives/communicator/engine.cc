@@ -1,8 +1,8 @@
 #include "collectives/communicator/engine.h"
 
-#include <sys/sysinfo.h>
-
 #include <algorithm>
+#include <cstring>
+#include <functional>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
@@ -13,6 +13,7 @@
 #include "collectives/communicator/agreement.h"
 #include "collectives/communicator/locality.h"
 #include "collectives/communicator/network_choice.h"
+#include "topology/discovery.h"
 #include "topology/host_key.h"
 #include "topology/preferred_node.h"
 #include "transport/socket/poller.h"
@@ -29,7 +30,12 @@ Card CardOf(const JoinRequest& request, const gpu::GpuDevice* gpu) {
                       .host_memory = !settings.shm_disable},
             .host_key = HostKey(settings.host_id)};
   Card::Facts& facts = card.facts;
-  if (request.driver == nullptr) facts.compute_units = get_nprocs();
+  if (request.driver == nullptr) {
+    const topology::CpuSet cpus = topology::AllowedCpus();
+    const size_t digest = std::hash<std::string>()(topology::CpuList(cpus));
+    facts.compute_units = cpus.size();
+    std::memcpy(facts.uuid.data(), &digest, sizeof digest);
+  }
   if (gpu == nullptr) return card;
   // Settings beat the config.
   facts.max_lanes =

@@ -1,7 +1,5 @@
 #include "collectives/cpu/cpu_executor.h"
 
-#include <sys/sysinfo.h>
-
 #include <algorithm>
 
 #include "absl/time/clock.h"
@@ -13,6 +11,9 @@
 
 namespace rccl {
 namespace {
+
+// Short calls and messages skip both.
+static_assert(kLeastShuttleBytes <= SlotGauge::kLeastBytes);
 
 constexpr Lane kOnlyLane;
 constexpr absl::Duration kLingering = absl::Milliseconds(100);
@@ -29,7 +30,7 @@ CpuExecutor::CpuExecutor(std::unique_ptr<Wiring> wiring, Health& health)
       layout_(wiring_->geometry.layout),
       neighbour_count_(wiring_->neighbours().size()),
       self_(wiring_->self()),
-      crowded_(std::ssize(wiring_->neighbours()) > get_nprocs()),
+      crowded_(wiring_->geometry.crowded),
       scheduler_(wiring_->placement, wiring_->tree, wiring_->rank, wiring_->geometry.capacity),
       plan_(scheduler_.plan()),
       shuttles_(ShuttlesOfSlots(*wiring_)),

@@ -60,7 +60,7 @@ class CpuExecutor {
   const Wiring& wiring() const { return *wiring_; }
   Arena& arena() { return wiring_->arena; }
   Tally tally() const { return {direct_.completed(), couriers_.direct_receives()}; }
-  // Whether this host has more ranks than processors, so that spinning only delays the peer.
+  // Whether ranks share processors, so that spinning only delays the peer.
   bool crowded() const { return crowded_; }
   // Rung when a neighbour has something for this rank. Nothing if others might, too.
   std::optional<Doorbell> doorbell() const;

@@ -103,7 +103,7 @@ TEST_P(ProtocolTest, RandomCallsOnSmallSlotsAreRightAndOrdered) {
   WiredRanks wired(
       std::vector<std::string>(ranks, "host"),
       std::vector<std::shared_ptr<Device>>(ranks, std::make_shared<OneMappingDevice>()),
-      {.bytes_per_peer = bytes_per_peer});
+      {.bytes_per_peer = bytes_per_peer, .crowded = ranks == 5});
   ASSERT_EQ(wired.wirings[0]->geometry.shuttle_bytes != 0, bytes_per_peer > 4096);
   std::vector<std::unique_ptr<CpuExecutor>> executors(ranks);
   InParallel(ranks, [&](int rank) {

@@ -12,6 +12,7 @@
 #include <optional>
 #include <vector>
 
+#include "collectives/reduce/cpu_copy.h"
 #include "collectives/wiring/geometry.h"
 #include "collectives/wiring/wiring.h"
 #include "transport/peer/region.h"
@@ -65,12 +66,14 @@ class Shuttles {
   // Those at home in this rank come first.
   static constexpr uint32_t kNone = 2 * kShuttles;
   // The rest of the header's cache line, which a slot of whole lines has to spare at its end.
-  static constexpr uint32_t kLabelBytes = 64 - sizeof(SlotHeader);
+  static constexpr uint32_t kLabelBytes = kCacheLineBytes - sizeof(SlotHeader);
 
   struct Label {
     uint32_t shuttle;
     uint32_t begin;  // The offset that lies first, so that all messages use the same lines.
   };
+
+  static_assert(sizeof(Label) <= kLabelBytes);
 
   static Label LabelIn(const std::byte* slot) {
     Label label;

@@ -12,7 +12,7 @@ using Short = ShortPlanArguments;
 constexpr uint64_t kLargestMove = uint64_t{1} << 31;
 
 bool HasShortOutline(const Plan& plan, const CallArguments& call) {
-  // The arguments have no port for the rank itself.
+  // The arguments have no port for the rank itself. On one host no flow of a GPU has a greeting.
   const Link& own = plan.links[call.self];
   return own.flows[kSend].stages == 0 && plan.move_count > 0 &&
          plan.link_count == call.neighbour_count && plan.link_count <= kMaxPacketRanks &&
@@ -50,7 +50,6 @@ bool Shorten(const Plan& plan, Short& arguments) {
   arguments.outline = static_cast<const PlanOutline&>(plan);
   for (int flow = 0; flow < 2 * plan.link_count; ++flow) {
     const Flow& whole = plan.links[flow / 2].flows[flow % 2];
-    if (whole.greeting != 0) return false;
     arguments.tables.flows[flow] = {static_cast<uint32_t>(whole.stages), whole.chunks};
   }
   uint8_t count = 0;

@@ -26,13 +26,13 @@ void ForEachPeer(const Draft& draft, const Visit& visit) {
 }
 
 uint32_t ChunksPerSlot(const Draft& draft) {
-  // No more than a ring holds, so that ranks that share a core need no more turns on it.
+  // More would cost more flags than they hide of the first chunk's time.
   constexpr uint64_t kRelayChunks = 4;
   const Capacity& capacity = draft.capacity;
   if (!HasRoot(draft.shape.collective) || capacity.relay_bytes == 0) return 1;
-  const uint64_t chunk_bytes =
-      std::max<uint64_t>(DivideUp(draft.shape.size_bytes, kRelayChunks), capacity.relay_bytes);
-  return std::max<uint64_t>(capacity.slot_bytes / chunk_bytes, 1);
+  const uint64_t size_bytes = std::max<uint64_t>(draft.shape.size_bytes, capacity.relay_bytes);
+  const uint64_t chunks = std::min(size_bytes / capacity.relay_bytes, kRelayChunks);
+  return std::max<uint64_t>(capacity.slot_bytes / RoundUp(DivideUp(size_bytes, chunks), 128), 1);
 }
 
 }  // namespace

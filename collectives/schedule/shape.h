@@ -47,8 +47,8 @@ struct Capacity {
   uint32_t slot_bytes = 0;  // At least Spreads::least_slot_bytes.
   // A further lane pays when each has this much of a rank's larger buffer.
   uint32_t lane_bytes = 1;
-  // If not 0, what goes straight to or from a root is cut into a few chunks of at least this, so
-  // that its reader works while its writer does.
+  // If not 0, what goes straight to or from a root is cut into a few chunks of about this or more,
+  // so that its reader works while its writer does.
   uint32_t relay_bytes = 0;
   // While a rank would send no more than this, all ranks of a lone node get the whole message in
   // one step.

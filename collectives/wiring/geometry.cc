@@ -47,6 +47,7 @@ constexpr size_t kRelayBytes = 8 * kKiB;
 constexpr size_t kNetBytes = 32 * kMiB;
 constexpr size_t kFarMailBytes = 16 * kMiB;
 
+// Only a slot of whole lines has room at its end for a message that a label has pushed back.
 uint32_t ShuttleBytes(const RegionLayout& ring) {
   const bool whole_lines = ring.slot_bytes % RegionLayout::kLine == 0;
   return whole_lines && ring.slot_bytes >= kLeastShuttleBytes ? ring.slot_stride() : 0;
@@ -70,6 +71,7 @@ Geometry Geometry::Choose(const Placement& placement, const Tree& tree, const Bu
   Geometry geometry;
   RegionLayout& layout = geometry.layout;
   geometry.spreads = Spreads::Of(placement, tree);
+  geometry.crowded = budget.crowded;
   geometry.self_region = tree.height() > 1;
   const size_t regions = std::max(placement.largest_host() - (geometry.self_region ? 0 : 1), 1);
 
@@ -96,7 +98,9 @@ Geometry Geometry::Choose(const Placement& placement, const Tree& tree, const Bu
   const auto share = [&](size_t total) {
     return std::min(total / regions, budget.bytes_per_peer.value_or(total));
   };
-  const size_t slots = layout.lanes * layout.depth + (budget.on_gpu ? 0 : kShuttles);
+  const bool shuttles =
+      !budget.on_gpu && share(kStagingBytes) / (layout.depth + kShuttles) >= kLeastShuttleBytes;
+  const size_t slots = layout.lanes * layout.depth + (shuttles ? kShuttles : 0);
   const size_t slot = std::min(share(kStagingBytes) / slots, largest_slot);
   layout.slot_bytes =
       std::max<size_t>({RoundDown(slot, 256), 256, geometry.spreads.least_slot_bytes});
@@ -107,7 +111,7 @@ Geometry Geometry::Choose(const Placement& placement, const Tree& tree, const Bu
   RegionLayout& near = geometry.near_mail = {.depth = 4, .header_bytes = layout.header_bytes};
   near.slot_bytes =
       std::clamp<size_t>(RoundDown(share(kMailBytes) / near.depth, 256), 256, kLargestMailSlot);
-  if (!budget.on_gpu) {
+  if (shuttles) {
     geometry.shuttle_bytes = ShuttleBytes(layout);
     geometry.mail_shuttle_bytes = ShuttleBytes(near);
   }

@@ -25,7 +25,7 @@ struct Budget {
   bool on_gpu = false;
   uint32_t max_lanes = 1;
   std::optional<size_t> bytes_per_peer = {};  // NCCL_BUFFSIZE. It can only shrink the staging.
-  bool crowded = false;                       // Some host has more CPU ranks than processors.
+  bool crowded = false;  // Some CPU ranks outnumber the processors that they share.
 };
 
 // A function of what all ranks know, so the same on all.
@@ -40,6 +40,7 @@ struct Geometry {
   Capacity capacity;
   Spreads spreads;
   bool self_region = false;
+  bool crowded = false;             // The budget's.
   uint64_t least_direct_bytes = 0;  // See DirectLimits.
   // Packet flags repeat after twice this many calls. A power of two, at least 4.
   uint32_t packet_period = 1 << 30;
