@@ -1,6 +1,9 @@
 #include "collectives/reduce/cpu_copy.h"
 
+#include <cpuid.h>
+
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <cstring>
 
@@ -73,15 +76,29 @@ HWY_EXPORT(StreamLines);
 
 namespace {
 
-void CopyCached(const std::byte* source, std::span<std::byte* const> targets, size_t size_bytes,
-                size_t reach_bytes = 0, bool claims = false) {
-  // Elsewhere string instructions are the fastest: they need not first fetch what they overwrite.
-  static const bool prefer_vectors = (__builtin_cpu_init(), __builtin_cpu_is("amd"));
+void CopyByVectors(const std::byte* source, std::span<std::byte* const> targets, size_t size_bytes,
+                   size_t reach_bytes, bool claims) {
   const size_t done =
-      size_bytes >= kLongCopyBytes && (prefer_vectors || claims)
-          ? HWY_DYNAMIC_DISPATCH(CopyVectors)(source, targets, size_bytes, reach_bytes, claims)
-          : 0;
+      HWY_DYNAMIC_DISPATCH(CopyVectors)(source, targets, size_bytes, reach_bytes, claims);
   for (std::byte* target : targets) std::memmove(target + done, source + done, size_bytes - done);
+}
+
+// String instructions need not first fetch what they overwrite. But before Zen 5, AMD's are several
+// times slower for some distances between source and target.
+bool HasFastStrings() {
+  // These would not see their accesses.
+  if (__has_feature(address_sanitizer) || __has_feature(thread_sanitizer)) return false;
+  constexpr uint32_t kZen5ExtendedFamily = 0xb;
+  __builtin_cpu_init();
+  std::array<uint32_t, 4> words = {};
+  __get_cpuid(1, &words[0], &words[1], &words[2], &words[3]);
+  return !__builtin_cpu_is("amd") || (words[0] >> 20 & 0xff) >= kZen5ExtendedFamily;
+}
+
+// Not by memmove, which on AMD processors may avoid them. Later stores are ordered after these.
+void CopyByStrings(const std::byte* source, std::byte* target, size_t size_bytes) {
+  if (source == target) return;
+  asm volatile("rep movsb" : "+D"(target), "+S"(source), "+c"(size_bytes) : : "memory");
 }
 
 }  // namespace
@@ -90,7 +107,12 @@ void CopyLong(const std::byte* source, std::span<std::byte* const> targets, size
               Caching caching) {
   const bool claims = caching.claimed != 0;
   if (claims) ClaimLines({source, std::min(size_bytes, kAheadBytes)});
-  if (caching.streamed == 0) return CopyCached(source, targets, size_bytes, size_bytes, claims);
+  if (caching.streamed == 0) {
+    static const bool strings = HasFastStrings();
+    if (!strings) return CopyByVectors(source, targets, size_bytes, size_bytes, claims);
+    for (std::byte* target : targets) CopyByStrings(source, target, size_bytes);
+    return;
+  }
   if (targets.size() == 1) {
     HWY_DYNAMIC_DISPATCH(StreamLines)(source, targets[0], size_bytes, size_bytes, claims);
     return hwy::FlushStream();
@@ -108,7 +130,7 @@ void CopyPiece(const std::byte* piece, size_t begin, std::span<std::byte* const>
   for (size_t i = 0; i < targets.size(); ++i) {
     std::byte* const target = targets[i] + begin;
     if ((streamed >> i & 1) == 0) {
-      CopyCached(piece, {&target, 1}, piece_bytes);
+      CopyByVectors(piece, {&target, 1}, piece_bytes, 0, false);
       continue;
     }
     const size_t lag = reinterpret_cast<uintptr_t>(target) % kCacheLineBytes;

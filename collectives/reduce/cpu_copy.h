@@ -15,7 +15,7 @@ struct Caching {
   // A bit for each target that is written straight to memory, so that its lines are neither fetched
   // first nor kept in the cache. Such stores are ordered before those that follow the call.
   uint32_t streamed = 0;
-  // A bit for each source that this core will write next, and so takes from all others as it reads.
+  // A bit for each source that this core will write next, and so may take from all others.
   uint32_t claimed = 0;
 };
 
@@ -27,9 +27,6 @@ void CopyLong(const std::byte* source, std::span<std::byte* const> targets, size
 
 // Writes `source` to each of `targets`, which may equal it but not overlap it otherwise. Any
 // alignment.
-//
-// On AMD processors memmove's string instructions are several times slower for some distances
-// between source and target, such as a slot's and a malloc'd buffer's, so there it uses vectors.
 inline void CopyOnCpu(const std::byte* source, std::span<std::byte* const> targets,
                       size_t size_bytes, Caching caching = {}) {
   if (size_bytes >= kLongCopyBytes || caching.streamed != 0) {
