@@ -232,8 +232,9 @@ class Tile {
 
     DEVICE_FUNCTION void Load(const SkewedTile& tile, const std::byte* source) {
       tile.Load(source, rows);
-      if (tile.HasEdge(edge_index()))
+      if (tile.HasEdge(edge_index())) {
         edge = device::Load(As<Unit>(source + tile.EdgeAt(edge_index())));
+      }
     }
 
     device::Vector rows[kRows] = {};

@@ -50,8 +50,9 @@ class ShortPlanRunner {
 #pragma unroll 1
     for (uint32_t round = 0;; ++round) {
       const uint32_t first_stage = FirstStage(round);
-      if (round > 0 && IndexFrom(kSignals) < Arguments::kMaxFlows)
+      if (round > 0 && IndexFrom(kSignals) < Arguments::kMaxFlows) {
         Signal(round, IndexFrom(kSignals));
+      }
       const uint32_t flow = IndexFrom(kWaits);
       if (first_stage > outline_.last_stage) {
         if (flow < Arguments::kMaxFlows) {

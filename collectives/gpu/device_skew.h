@@ -35,8 +35,9 @@ class SkewedTile {
     const std::byte* from = source + (begin_ + at);
 #pragma unroll
     for (uint32_t row = 0; row < kRows; ++row) {
-      if (at + row * RowBytes() + 16 <= size_)
+      if (at + row * RowBytes() + 16 <= size_) {
         rows[row] = device::Load16(from + size_t{row} * RowBytes());
+      }
     }
   }
 
