@@ -1,5 +1,5 @@
 // The six collectives of the comparisons, of floats and between two ranks, as the barest calls on
-// one socket. What is left is the kernel's work, which no library on sockets can avoid.
+// one socket. A short call is then only the kernel's work. Long ones are not tuned.
 #include <algorithm>
 #include <cstring>
 #include <span>
