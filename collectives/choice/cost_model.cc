@@ -236,7 +236,7 @@ double CostModel::Microseconds(std::span<const Call> messages, int rank) const {
   for (const Call& call : messages) {
     Traffic& traffic = ways[call.collective == Collective::kSendTo ? 0 : 1];
     const auto size = static_cast<double>(call.size_bytes());
-    if (placement_.host_of(call.root & ~NetAddress::kOneSided) == placement_.host_of(rank)) {
+    if (placement_.host_of(NetAddress::RankOf(call.root)) == placement_.host_of(rank)) {
       traffic.local_trips = 1;
       traffic.local_bytes += size;
     } else {

@@ -56,7 +56,7 @@ absl::Status PairWithSelf(Bundle& bundle) {
 
 // 0 within a host.
 int Distance(const Call& call, const Placement& placement, int rank) {
-  const int peer = call.root & ~NetAddress::kOneSided;
+  const int peer = NetAddress::RankOf(call.root);
   if (placement.host_of(peer) == placement.host_of(rank)) return 0;
   const int ahead = call.collective == Collective::kSendTo ? peer - rank : rank - peer;
   return (ahead + placement.rank_count()) % placement.rank_count();

@@ -72,6 +72,7 @@ absl::StatusOr<std::unique_ptr<Wiring>> Wiring::Connect(Team& team, Health& heal
                         {.layout = regions,
                          .port_count = std::min(remote, count),
                          .first_tag = tag,
+                         .one_thread = !request.budget.on_gpu,
                          .departed = [&health](int rank) { return health.HasDeparted(rank); },
                          .withdrawn = [&health](int rank) { return health.HasWithdrawn(rank); },
                          .landing = wiring->landing.get(),

@@ -17,8 +17,8 @@ namespace rccl {
 // Tells a sender how to reach one listener, and proves that it was invited.
 using NetHandle = std::array<std::byte, 128>;
 
-// Connections are one-way and keep the order of messages. Each object is for one thread at a time.
-// Once the peer is gone every call that needs it is kUnavailable.
+// Connections keep the order of messages, and are one-way unless reversed. Each object is for one
+// thread at a time. Once the peer is gone every call that needs it is kUnavailable.
 inline constexpr int kMaxNetRequests = 32;
 
 // A message, or a buffer for one, may lie in several places. The list need not outlive Post.
@@ -30,6 +30,8 @@ class NetEnd {
   // `memory` must outlive this end.
   virtual absl::Status Register(std::span<std::byte> /*memory*/) { return absl::OkStatus(); }
 };
+
+class NetReceiver;
 
 class NetSender : public NetEnd {
  public:
@@ -43,6 +45,9 @@ class NetSender : public NetEnd {
   // Makes progress. True if the oldest message completed, which retires it. A completed message
   // is delivered even if this end closes next.
   virtual absl::StatusOr<bool> Test() = 0;
+  // Null unless the Net is_two_way. Then, once, an end for the connection's other way. It shares
+  // this end's thread, and the connection lasts until both are gone.
+  virtual std::unique_ptr<NetReceiver> Reverse();
 };
 
 class NetReceiver : public NetEnd {
@@ -53,7 +58,11 @@ class NetReceiver : public NetEnd {
   absl::StatusOr<bool> Post(std::span<std::byte> buffer) { return Post(NetPieces(&buffer, 1)); }
   // Makes progress. The size of the oldest buffer's message if it has arrived, which retires it.
   virtual absl::StatusOr<std::optional<size_t>> Test() = 0;
+  // As a sender's.
+  virtual std::unique_ptr<NetSender> Reverse() { return nullptr; }
 };
+
+inline std::unique_ptr<NetReceiver> NetSender::Reverse() { return nullptr; }
 
 // Accepts one sender: the first that presents the handle.
 class NetListener {
@@ -78,6 +87,8 @@ class Net {
   // If so, a message or buffer is one piece, within the memory that its end last registered, and
   // the loss of a peer may never show.
   virtual bool needs_registration() const { return false; }
+  // If so, ends can be reversed, which is cheaper than a second connection.
+  virtual bool is_two_way() const { return false; }
   virtual absl::StatusOr<std::unique_ptr<NetListener>> Listen() = 0;
   virtual absl::StatusOr<std::unique_ptr<NetConnector>> Connect(const NetHandle& handle) = 0;
 };

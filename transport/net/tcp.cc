@@ -45,6 +45,9 @@ class TcpNet final : public Net {
   TcpNet(std::vector<IpAddress> addresses, size_t sockets)
       : addresses_(std::move(addresses)), sockets_(sockets) {}
 
+  // Then a reply carries the acknowledgement.
+  bool is_two_way() const override { return true; }
+
   absl::StatusOr<std::unique_ptr<NetListener>> Listen() override {
     ASSIGN_OR_RETURN(SocketSetListener listener,
                      SocketSetListener::Open(kTcpHandleKind, addresses_, sockets_));

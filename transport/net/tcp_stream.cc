@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <utility>
@@ -20,6 +21,9 @@ constexpr size_t kLeastStripeBytes = size_t{16} << 10;
 
 // An acknowledgement costs a quarter of a short message's time, and asking for fewer a system call.
 constexpr uint64_t kMessagesPerDelay = 16;
+
+// A connection's, which its two ways share.
+using Sockets = std::shared_ptr<std::vector<Socket>>;
 
 size_t StripeCount(size_t size_bytes, size_t sockets) {
   return std::clamp<size_t>(size_bytes / kLeastStripeBytes, 1, sockets);
@@ -75,8 +79,7 @@ class Batch {
 // The stripes that one socket has yet to send: at most kMaxNetRequests.
 class Outflow {
  public:
-  Outflow(Socket socket, size_t header_bytes)
-      : socket_(std::move(socket)), header_bytes_(header_bytes) {}
+  Outflow(Socket& socket, size_t header_bytes) : socket_(socket), header_bytes_(header_bytes) {}
 
   void Post(const Pieces& message, Range stripe) {
     posted_bytes_ += header_bytes_ + stripe.size();
@@ -92,7 +95,7 @@ class Outflow {
     if (retired_ == written_ || OldestHasLeft()) return;
     CountLeft();
     if (!failure_.ok() || OldestHasLeft()) return;
-    failure_ = CheckPeer();
+    failure_ = socket_.CheckPeer();
     // The receiver may have taken the rest, and closed, in between.
     if (!failure_.ok()) CountLeft();
   }
@@ -131,13 +134,7 @@ class Outflow {
     left_bytes_ = taken_bytes_ - std::min<uint64_t>(socket_.UnsentBytes(), taken_bytes_);
   }
 
-  // The receiver never writes, so all that reading can find is its end.
-  absl::Status CheckPeer() {
-    std::array<std::byte, 1> ignored;
-    return socket_.Receive(ignored).status();
-  }
-
-  Socket socket_;
+  Socket& socket_;
   size_t header_bytes_;
   absl::Status failure_;
   std::array<Request, kMaxNetRequests> requests_{};
@@ -153,11 +150,9 @@ class Outflow {
 
 class TcpSender final : public NetSender {
  public:
-  explicit TcpSender(std::vector<Socket> sockets) {
-    flows_.reserve(sockets.size());
-    for (Socket& socket : sockets) {
-      flows_.emplace_back(std::move(socket), flows_.empty() ? kHeaderBytes : 0);
-    }
+  explicit TcpSender(Sockets sockets) : sockets_(std::move(sockets)) {
+    flows_.reserve(sockets_->size());
+    for (Socket& socket : *sockets_) flows_.emplace_back(socket, flows_.empty() ? kHeaderBytes : 0);
   }
 
   absl::StatusOr<bool> Post(NetPieces pieces) override {
@@ -187,12 +182,15 @@ class TcpSender final : public NetSender {
     return false;
   }
 
+  std::unique_ptr<NetReceiver> Reverse() override;
+
  private:
   absl::Status Failure() const {
     for (const Outflow& flow : flows_) RETURN_IF_ERROR(flow.failure());
     return absl::OkStatus();
   }
 
+  const Sockets sockets_;
   std::vector<Outflow> flows_;
   std::array<Pieces, kMaxNetRequests> messages_;
   // Counts of messages.
@@ -230,13 +228,13 @@ class ReadAhead {
 
 class TcpReceiver final : public NetReceiver {
  public:
-  explicit TcpReceiver(std::vector<Socket> sockets)
-      : sockets_(std::move(sockets)), filled_bytes_(sockets_.size()) {}
+  explicit TcpReceiver(Sockets sockets)
+      : sockets_(std::move(sockets)), filled_bytes_(sockets_->size()) {}
 
   absl::StatusOr<bool> Post(NetPieces buffer) override {
     RETURN_IF_ERROR(failure_);
     if (posted_ - retired_ == kMaxNetRequests) return false;
-    if (posted_ % kMessagesPerDelay == 0) sockets_[0].DelayAcknowledgements();
+    if (posted_ % kMessagesPerDelay == 0) sockets_->front().DelayAcknowledgements();
     At(posted_++).Assign(buffer);
     return true;
   }
@@ -254,6 +252,8 @@ class TcpReceiver final : public NetReceiver {
     return At(retired_++).size_bytes;
   }
 
+  std::unique_ptr<NetSender> Reverse() override { return std::make_unique<TcpSender>(sockets_); }
+
  private:
   Pieces& At(uint64_t index) { return buffers_[index % kMaxNetRequests]; }
 
@@ -270,7 +270,7 @@ class TcpReceiver final : public NetReceiver {
       header_bytes_ = 0;
       in_body_ = true;
     }
-    const size_t count = StripeCount(buffer.size_bytes, sockets_.size());
+    const size_t count = StripeCount(buffer.size_bytes, sockets_->size());
     bool whole = true;
     for (size_t i = 0; i < count; ++i) {
       const Range stripe = Stripe(buffer.size_bytes, i, count);
@@ -289,14 +289,15 @@ class TcpReceiver final : public NetReceiver {
     if (socket == 0) {
       batch.Add(reinterpret_cast<char*>(&header_) + header_bytes_, kHeaderBytes - header_bytes_);
     }
-    ASSIGN_OR_RETURN(const size_t got, socket == 0 ? ahead_.Receive(sockets_[0], batch)
-                                                   : sockets_[socket].Receive(batch.vectors()));
+    Socket& from = (*sockets_)[socket];
+    ASSIGN_OR_RETURN(const size_t got,
+                     socket == 0 ? ahead_.Receive(from, batch) : from.Receive(batch.vectors()));
     filled_bytes_[socket] += std::min(got, wanted.size());
     header_bytes_ += got - std::min(got, wanted.size());
     return absl::OkStatus();
   }
 
-  std::vector<Socket> sockets_;
+  const Sockets sockets_;
   ReadAhead ahead_;                   // Of the first.
   std::vector<size_t> filled_bytes_;  // Of each of the oldest message's stripes.
   absl::Status failure_;
@@ -309,14 +310,18 @@ class TcpReceiver final : public NetReceiver {
   bool in_body_ = false;
 };
 
+std::unique_ptr<NetReceiver> TcpSender::Reverse() {
+  return std::make_unique<TcpReceiver>(sockets_);
+}
+
 }  // namespace
 
 std::unique_ptr<NetSender> MakeTcpSender(std::vector<Socket> sockets) {
-  return std::make_unique<TcpSender>(std::move(sockets));
+  return std::make_unique<TcpSender>(std::make_shared<std::vector<Socket>>(std::move(sockets)));
 }
 
 std::unique_ptr<NetReceiver> MakeTcpReceiver(std::vector<Socket> sockets) {
-  return std::make_unique<TcpReceiver>(std::move(sockets));
+  return std::make_unique<TcpReceiver>(std::make_shared<std::vector<Socket>>(std::move(sockets)));
 }
 
 }  // namespace rccl

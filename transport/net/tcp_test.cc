@@ -7,6 +7,7 @@
 #include "absl/time/clock.h"
 #include "base/status_matchers.h"
 #include "transport/net/conformance.h"
+#include "transport/net/test_tools.h"
 #include "transport/socket/acceptor.h"
 #include "transport/socket/endpoint.h"
 
@@ -62,6 +63,48 @@ TEST_P(TcpTest, TheListenerDecidesTheNumberOfSockets) {
     EXPECT_THAT(net_->Connect(EncodeInvitation(kTcpHandleKind, invitation)),
                 IsError(absl::StatusCode::kInvalidArgument, "handle"));
   }
+}
+
+TEST_P(TcpTest, BothWaysCarryMoreThanTheSocketsHoldAtOnce) {
+  const std::unique_ptr<NetSender> senders[] = {receiver_->Reverse(), std::move(sender_)};
+  const std::unique_ptr<NetReceiver> receivers[] = {senders[1]->Reverse(), std::move(receiver_)};
+  for (const size_t size_bytes : {size_t{0}, size_t{77}, size_t{24} << 20, size_t{5}}) {
+    const Bytes messages[] = {Pattern(size_bytes, 1), Pattern(size_bytes, 2)};
+    Bytes buffers[] = {Bytes(size_bytes), Bytes(size_bytes)};
+    for (const int way : {0, 1}) ASSERT_TRUE(senders[way]->Post(messages[way]).value_or(false));
+    // A sender that is stuck looks for its peer's end, and must not take the other way's bytes.
+    int done = 0;
+    for (const int way : {0, 1}) done += senders[way]->Test().value() ? 1 : 0;
+    for (const int way : {0, 1}) ASSERT_TRUE(receivers[way]->Post(buffers[way]).value_or(false));
+    ASSERT_OK(Drive([&]() -> absl::StatusOr<bool> {
+      for (const int way : {0, 1}) {
+        ASSIGN_OR_RETURN(const bool sent, senders[way]->Test());
+        ASSIGN_OR_RETURN(const std::optional<size_t> received, receivers[way]->Test());
+        done += (sent ? 1 : 0) + (received == size_bytes ? 1 : 0);
+      }
+      return done == 4;
+    }));
+    for (const int way : {0, 1}) EXPECT_TRUE(Same(buffers[way], messages[way])) << size_bytes;
+  }
+}
+
+TEST_P(TcpTest, AStuckSenderFindsItsPeerGoneBehindAnUnreadMessageWhichStillArrives) {
+  std::unique_ptr<NetSender> peers_sender = receiver_->Reverse();
+  const std::unique_ptr<NetReceiver> own_receiver = sender_->Reverse();
+  const Bytes last = Pattern(100, 1);
+  const Bytes unwanted(size_t{24} << 20);
+  ASSERT_TRUE(peers_sender->Post(last).value_or(false));
+  ASSERT_OK(Drive([&] { return peers_sender->Test(); }));
+  ASSERT_TRUE(sender_->Post(unwanted).value_or(false));
+  receiver_.reset();
+  EXPECT_FALSE(sender_->Test().value_or(true)) << "The other end keeps the connection open.";
+  peers_sender.reset();
+  EXPECT_THAT(Drive([&] { return sender_->Test(); }), IsError(absl::StatusCode::kUnavailable, ""));
+
+  Bytes buffer(last.size());
+  ASSERT_TRUE(own_receiver->Post(buffer).value_or(false));
+  EXPECT_EQ(own_receiver->Test().value(), last.size());
+  EXPECT_TRUE(Same(buffer, last));
 }
 
 TEST(TcpNetTest, UnknownInterfaceIsRefused) {

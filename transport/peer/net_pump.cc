@@ -1,7 +1,6 @@
 #include "transport/peer/net_pump.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
@@ -12,20 +11,14 @@
 namespace rccl {
 namespace {
 
-// News of a departure or a withdrawal may overtake the rank's last connection and data.
-constexpr absl::Duration kDepartureGrace = absl::Milliseconds(300);
 // A rank that fails or withdraws hangs up, and that may overtake the news of why.
 constexpr absl::Duration kNewsGrace = absl::Milliseconds(100);
 // For a network that does not tell of a peer's end: how long its last data may take.
 constexpr absl::Duration kSilenceGrace = absl::Seconds(2);
 
-constexpr std::string_view kDeparted = "it has died or left";
-
 std::span<std::byte> OnTheWire(const RegionLayout& layout, SlotHeader* header) {
   return {reinterpret_cast<std::byte*>(header->signature), layout.wire_header_bytes()};
 }
-
-int RankOf(int address) { return address & ~NetAddress::kOneSided; }
 
 }  // namespace
 
@@ -33,10 +26,17 @@ absl::StatusOr<std::unique_ptr<NetPump>> NetPump::Create(Team& team, NetChoice n
                                                          Options options) {
   const RegionLayout layout = options.layout;
   const int port_count = options.port_count;
-  std::unique_ptr<NetPump> pump(new NetPump(team, std::move(nets), std::move(options)));
+  const Net& net = nets(team.rank(), 0);
+  std::unique_ptr<NetPump> pump(new NetPump(team, net.needs_registration(), std::move(options)));
   const size_t region_bytes = layout.size_bytes();
   ASSIGN_OR_RETURN(pump->memory_, ledger.Allocate(2 * region_bytes * port_count, MemoryKind::kHost,
                                                   Lifetime::kPersistent));
+  pump->connections_ = std::make_unique<NetConnections>(
+      team, std::move(nets),
+      NetConnections::Options{.first_tag = pump->options_.first_tag,
+                              .two_way = pump->options_.one_thread && net.is_two_way(),
+                              .departed = pump->options_.departed,
+                              .memory = {pump->memory_.host_data(), pump->memory_.size_bytes()}});
   for (int port = 0; port < port_count; ++port) {
     const auto at = [&](std::byte* base) {
       std::byte* in = base + 2 * region_bytes * port;
@@ -78,7 +78,7 @@ absl::StatusOr<NetPump::Activity> NetPump::Poll(Side side) {
 
 absl::StatusOr<NetPump::Activity> NetPump::Judge(const absl::StatusOr<Activity>& activity,
                                                  int address, Trouble& trouble) const {
-  const int peer = RankOf(address);
+  const int peer = NetAddress::RankOf(address);
   const bool withdrawn = options_.withdrawn(peer);
   const bool gone = withdrawn || options_.departed(peer);
   if (activity.ok() && (*activity != Activity::kWaiting || !gone)) {
@@ -125,7 +125,7 @@ absl::StatusOr<NetPump::Activity> NetPump::PollSends(Channel& channel) {
   SlotHeader* header = layout_.Header(channel.port.out, channel.lane, message);
   if (Acquire(&header->sequence) == message + 1) {
     channel.send_peer = NetAddress::Peer(header->extra);
-    ASSIGN_OR_RETURN(channel.sender, SenderTo(channel.send_peer, channel.lane));
+    ASSIGN_OR_RETURN(channel.sender, connections_->SenderTo(channel.send_peer, channel.lane));
     if (channel.sender == nullptr) return Activity::kWaiting;
     std::byte* const wire = OnTheWire(layout_, header).data();
     if (channel.packed_bytes == 0) {
@@ -162,7 +162,7 @@ absl::StatusOr<NetPump::Activity> NetPump::PollReceives(Channel& channel) {
       return Activity::kIdle;
     }
     channel.receive_peer = NetAddress::Peer(wanted);
-    if (const int peer = RankOf(channel.receive_peer); peer != channel.receive_peer) {
+    if (const int peer = NetAddress::RankOf(channel.receive_peer); peer != channel.receive_peer) {
       ASSIGN_OR_RETURN(const bool come,
                        options_.landing->TakeSignal(peer, options_.departed(peer)));
       if (!come) return Activity::kWaiting;
@@ -170,7 +170,8 @@ absl::StatusOr<NetPump::Activity> NetPump::PollReceives(Channel& channel) {
       Release(&header->sequence, ++channel.receives_done);
       return Activity::kProgressed;
     }
-    ASSIGN_OR_RETURN(NetReceiver* const receiver, ReceiverFrom(channel.receive_peer, channel.lane));
+    ASSIGN_OR_RETURN(NetReceiver* const receiver,
+                     connections_->ReceiverFrom(channel.receive_peer, channel.lane));
     if (receiver == nullptr) return Activity::kWaiting;
     channel.receive_offset = NetAddress::Offset(wanted);
     GatherRoom(channel, header);
@@ -191,52 +192,6 @@ absl::StatusOr<NetPump::Activity> NetPump::PollReceives(Channel& channel) {
   channel.receiver = nullptr;
   Release(&header->sequence, ++channel.receives_done);
   return Activity::kProgressed;
-}
-
-absl::StatusOr<NetSender*> NetPump::SenderTo(int peer, uint32_t lane) {
-  Outflow& flow = outflows_[{peer, lane}];
-  if (flow.sender != nullptr) return flow.sender.get();
-  if (flow.connector == nullptr) {
-    const bool one_sided = RankOf(peer) != peer;
-    if (one_sided && !std::exchange(flow.requested, true)) {
-      RETURN_IF_ERROR(team_.Send(RankOf(peer), kPutRequestTag, {}));
-    }
-    const absl::StatusOr<Letter> letter =
-        team_.Receive(RankOf(peer), one_sided ? kPutHandleTag : options_.first_tag + lane,
-                      {.deadline = absl::InfinitePast()});
-    if (absl::IsDeadlineExceeded(letter.status())) return nullptr;
-    RETURN_IF_ERROR(letter.status());
-    NetHandle handle;
-    if (letter->bytes.size() != handle.size()) return absl::UnavailableError("it could not listen");
-    std::memcpy(handle.data(), letter->bytes.data(), handle.size());
-    ASSIGN_OR_RETURN(flow.connector, nets_(RankOf(peer), lane).Connect(handle));
-  }
-  ASSIGN_OR_RETURN(flow.sender, flow.connector->Finish());
-  if (flow.sender == nullptr) return nullptr;
-  flow.connector.reset();
-  RETURN_IF_ERROR(flow.sender->Register({memory_.host_data(), memory_.size_bytes()}));
-  return flow.sender.get();
-}
-
-absl::StatusOr<NetReceiver*> NetPump::ReceiverFrom(int peer, uint32_t lane) {
-  Inflow& flow = inflows_[{peer, lane}];
-  if (flow.receiver != nullptr) return flow.receiver.get();
-  if (flow.listener == nullptr) {
-    ASSIGN_OR_RETURN(flow.listener, nets_(peer, lane).Listen());
-    const NetHandle& handle = flow.listener->handle();
-    RETURN_IF_ERROR(
-        team_.Send(peer, options_.first_tag + lane,
-                   {{reinterpret_cast<const char*>(handle.data()), handle.size()}, {}}));
-  }
-  ASSIGN_OR_RETURN(flow.receiver, flow.listener->Accept());
-  if (flow.receiver != nullptr) {
-    flow.listener.reset();
-    RETURN_IF_ERROR(flow.receiver->Register({memory_.host_data(), memory_.size_bytes()}));
-  } else if (options_.departed(peer)) {
-    flow.give_up = std::min(flow.give_up, absl::Now() + kDepartureGrace);
-    if (absl::Now() >= flow.give_up) return absl::UnavailableError(kDeparted);
-  }
-  return flow.receiver.get();
 }
 
 }  // namespace rccl

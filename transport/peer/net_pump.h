@@ -2,19 +2,18 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <span>
 #include <utility>
 #include <vector>
 
-#include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "memmgr/ledger.h"
 #include "transport/control/team.h"
 #include "transport/net/net.h"
 #include "transport/peer/landing.h"
+#include "transport/peer/net_connections.h"
 #include "transport/peer/region.h"
 #include "transport/tags.h"
 
@@ -32,11 +31,13 @@ namespace rccl {
 // has_independent_sides.
 class NetPump {
  public:
-  using RankTest = absl::AnyInvocable<bool(int rank) const>;
+  using RankTest = NetConnections::RankTest;
   struct Options {
     RegionLayout layout;
     int port_count = 1;
     uint32_t first_tag = kNetHandleTag;  // Of its letters: a team's pumps need different ones.
+    // Whether, on all ranks, one thread polls both sides. Then they may share connections.
+    bool one_thread = false;
     RankTest departed;
     RankTest withdrawn;
     Landing* landing = nullptr;  // Borrowed, for one-sided receives.
@@ -69,31 +70,18 @@ class NetPump {
   enum class Activity : uint8_t { kIdle, kWaiting, kProgressed };
   enum class Side : uint8_t { kSends, kReceives, kBoth };
   // Whether two threads may each poll one side.
-  bool has_independent_sides() const { return !packs_; }
+  bool has_independent_sides() const { return !packs_ && !options_.one_thread; }
   // After an error the pump is of no more use. If the peer has withdrawn, it is kCancelled
   // with the peer's name.
   absl::StatusOr<Activity> Poll(Side side = Side::kBoth);
   // Closes the connections, so that peers need not wait until the memory can be freed.
   void HangUp() {
     channels_.clear();
-    outflows_.clear();
-    inflows_.clear();
+    connections_.reset();
   }
 
  private:
   using Pieces = std::vector<std::span<std::byte>>;
-
-  struct Outflow {
-    bool requested = false;  // Of a Landing.
-    std::unique_ptr<NetConnector> connector;
-    std::unique_ptr<NetSender> sender;
-  };
-
-  struct Inflow {
-    std::unique_ptr<NetListener> listener;
-    std::unique_ptr<NetReceiver> receiver;
-    absl::Time give_up = absl::InfiniteFuture();  // On a departed rank's first connection.
-  };
 
   struct Detours {
     void Add(uint64_t of_message, const Detour& detour);
@@ -129,8 +117,8 @@ class NetPump {
     Detours receive_detours = {};
   };
 
-  NetPump(Team& team, NetChoice nets, Options options)
-      : team_(team), nets_(std::move(nets)), options_(std::move(options)) {}
+  NetPump(Team& team, bool packs, Options options)
+      : team_(team), packs_(packs), options_(std::move(options)) {}
 
   Channel& ChannelOf(int port) { return channels_[size_t{layout_.lanes} * port]; }
   // Names the peer in an error, and gives up on one that has gone.
@@ -143,22 +131,16 @@ class NetPump {
   void GatherRoom(Channel& channel, SlotHeader* header);
   absl::StatusOr<Activity> PollSends(Channel& channel);
   absl::StatusOr<Activity> PollReceives(Channel& channel);
-  // Null until connected.
-  absl::StatusOr<NetSender*> SenderTo(int peer, uint32_t lane);
-  absl::StatusOr<NetReceiver*> ReceiverFrom(int peer, uint32_t lane);
 
   Team& team_;
-  const NetChoice nets_;
   // If so, a message goes as one piece from the beginning of its slot, and its detours are copied.
-  const bool packs_ = nets_(team_.rank(), 0).needs_registration();
+  const bool packs_;
   const Options options_;
   const RegionLayout& layout_ = options_.layout;
   Block memory_;
   std::vector<Port> ports_;
   std::vector<Channel> channels_;
-  // By peer and lane.
-  std::map<std::pair<int, uint32_t>, Outflow> outflows_;
-  std::map<std::pair<int, uint32_t>, Inflow> inflows_;
+  std::unique_ptr<NetConnections> connections_;
   Pieces message_;
   Pieces room_;
 };

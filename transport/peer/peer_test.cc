@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <filesystem>
 #include <map>
 #include <string>
 #include <thread>
@@ -187,8 +188,9 @@ TEST(DoorbellTest, OnlyARingSinceArmingEndsANap) {
   EXPECT_LT(absl::Now() - start, absl::Seconds(40));
 }
 
-// Three ranks with one port each. The test plays their executors.
-class NetPumpTest : public testing::Test {
+// Three ranks with one port each. The test plays their executors. Its parameter is whether
+// connections are two-way.
+class NetPumpTest : public testing::TestWithParam<bool> {
  protected:
   static constexpr int kRanks = 3;
 
@@ -199,6 +201,7 @@ class NetPumpTest : public testing::Test {
           pumps_[rank],
           NetPump::Create(*teams_.ranks[rank], Always(std::move(net)), *ledger_,
                           {.layout = kLayout,
+                           .one_thread = GetParam(),
                            .departed = [this](int peer) { return pumps_[peer] == nullptr; },
                            .withdrawn = [this](int peer) { return peer == withdrawn_; }}));
     }
@@ -251,7 +254,9 @@ class NetPumpTest : public testing::Test {
   uint64_t received_[kRanks][kLayout.lanes] = {};
 };
 
-TEST_F(NetPumpTest, AWaitFailsWhileThePutsWriteIsHeldAndOnlyThen) {
+INSTANTIATE_TEST_SUITE_P(Ways, NetPumpTest, testing::Bool());
+
+TEST_P(NetPumpTest, AWaitFailsWhileThePutsWriteIsHeldAndOnlyThen) {
   constexpr absl::Duration kPatience = absl::Milliseconds(20);
   std::byte window[4];
   std::atomic<uint64_t> writes = 0;
@@ -287,7 +292,7 @@ TEST_F(NetPumpTest, AWaitFailsWhileThePutsWriteIsHeldAndOnlyThen) {
   landing->Stop();
 }
 
-TEST_F(NetPumpTest, CarriesMessagesInOrderOnEachLane) {
+TEST_P(NetPumpTest, CarriesMessagesInOrderOnEachLane) {
   EXPECT_EQ(pumps_[0]->Poll().value(), NetPump::Activity::kIdle);
   for (const size_t size_bytes : {size_t{0}, size_t{1}, size_t{4097}, size_t{kLayout.slot_bytes}}) {
     const auto text = [&](char letter) { return std::string(size_bytes, letter); };
@@ -306,7 +311,24 @@ TEST_F(NetPumpTest, CarriesMessagesInOrderOnEachLane) {
   EXPECT_EQ(pumps_[0]->Poll().value(), NetPump::Activity::kIdle);
 }
 
-TEST_F(NetPumpTest, APortTurnsToAnotherPeerAndBack) {
+TEST_P(NetPumpTest, AReplyNeedsAConnectionOfItsOwnOnlyIfTheSidesAreIndependent) {
+  const auto descriptors = [] {
+    return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+  };
+  EXPECT_EQ(pumps_[0]->has_independent_sides(), !GetParam());
+  // The lower rank begins on one lane, and the higher on the other.
+  for (const int first : {0, 1}) {
+    const uint32_t lane = first;
+    Send(first, lane, 1 - first, "question");
+    ASSERT_EQ(Receive(1 - first, lane, first).value(), "question");
+    const ptrdiff_t before = descriptors();
+    Send(1 - first, lane, first, "answer");
+    ASSERT_EQ(Receive(first, lane, 1 - first).value(), "answer");
+    EXPECT_EQ(descriptors() == before, GetParam());
+  }
+}
+
+TEST_P(NetPumpTest, APortTurnsToAnotherPeerAndBack) {
   for (int turn = 0; turn < 5; ++turn) {
     const int peer = 1 + turn % 2;
     const std::string text = absl::StrCat("turn ", turn);
@@ -322,7 +344,7 @@ TEST_F(NetPumpTest, APortTurnsToAnotherPeerAndBack) {
   }
 }
 
-TEST_F(NetPumpTest, ARankThatWithdrewDeliversWhatItSentAndIsThenGivenUp) {
+TEST_P(NetPumpTest, ARankThatWithdrewDeliversWhatItSentAndIsThenGivenUp) {
   Send(1, 0, 0, "first");
   ASSERT_OK(Receive(0, 0, 1));
   Send(1, 0, 0, "last");
@@ -332,7 +354,7 @@ TEST_F(NetPumpTest, ARankThatWithdrewDeliversWhatItSentAndIsThenGivenUp) {
   EXPECT_THAT(Receive(0, 0, 1), IsError(kCancelled, "rank 1 ("));
 }
 
-TEST_F(NetPumpTest, ACreditedMessageOutlivesItsSender) {
+TEST_P(NetPumpTest, ACreditedMessageOutlivesItsSender) {
   Send(1, 0, 0, "first");
   ASSERT_OK(Receive(0, 0, 1));
   Send(1, 0, 0, "last");
@@ -342,12 +364,20 @@ TEST_F(NetPumpTest, ACreditedMessageOutlivesItsSender) {
   EXPECT_THAT(Receive(0, 0, 1), IsError(kUnavailable, "with rank 1 ("));
 }
 
-TEST_F(NetPumpTest, APeerThatLeftBeforeItsFirstConnectionIsNamed) {
+TEST_P(NetPumpTest, AHigherRankThatLeftBeforeItsFirstConnectionIsNamed) {
   Leave(2);
   EXPECT_THAT(Receive(0, 0, 2), IsError(kUnavailable, "with rank 2 ("));
   Leave(0);
   Send(1, 0, 2, "to nobody");
   EXPECT_THAT(AwaitCredits(1, 0), IsError(kUnavailable, "with rank 2 ("));
+}
+
+TEST_P(NetPumpTest, ALowerRankThatLeftBeforeItsFirstConnectionIsNamed) {
+  Leave(0);
+  EXPECT_THAT(Receive(1, 0, 0), IsError(kUnavailable, "with rank 0 ("));
+  Leave(1);
+  Send(2, 0, 0, "to nobody");
+  EXPECT_THAT(AwaitCredits(2, 0), IsError(kUnavailable, "with rank 0 ("));
 }
 
 TEST(ProgressThreadTest, PollsAsSeldomAsTasksAllowButANewOneAtOnce) {

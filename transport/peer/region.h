@@ -29,6 +29,7 @@ struct NetAddress {
     return static_cast<uint64_t>(peer) << 44 | uint64_t{offset / kOffsetUnit} << 24 |
            Number(number);
   }
+  static constexpr int RankOf(int peer) { return peer & ~kOneSided; }
   static constexpr int Peer(uint64_t packed) { return static_cast<int>(packed >> 44); }
   static constexpr uint32_t Offset(uint64_t packed) {
     return (packed >> 24 & 0xfffff) * kOffsetUnit;

@@ -3,6 +3,7 @@
 #include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -74,6 +75,8 @@ absl::Status ConnectionError(int error, std::string_view what) {
   if (absl::IsResourceExhausted(status) || error == EFAULT || error == EBADF) return status;
   return absl::UnavailableError(status.message());
 }
+
+absl::Status Closed() { return absl::UnavailableError("the peer closed the connection"); }
 
 absl::Status BindAndListen(int fd, const SocketAddress& address) {
   if (bind(fd, &address.any, address.size) == 0 && listen(fd, kBacklog) == 0) {
@@ -220,7 +223,7 @@ absl::StatusOr<size_t> Socket::Receive(std::span<const iovec> pieces,
     if (errno == EAGAIN) return size_t{0};
     if (errno != EINTR) return ConnectionError(errno, "receiving");
   }
-  if (got == 0) return absl::UnavailableError("the peer closed the connection");
+  if (got == 0) return Closed();
   if (descriptor != nullptr) {
     const cmsghdr* header = CMSG_FIRSTHDR(&message);
     if (header != nullptr && header->cmsg_type == SCM_RIGHTS &&
@@ -238,6 +241,15 @@ absl::StatusOr<size_t> Socket::Receive(std::span<const iovec> pieces,
 absl::StatusOr<size_t> Socket::Receive(std::span<std::byte> bytes) {
   const iovec piece = {bytes.data(), bytes.size()};
   return Receive(std::span(&piece, 1));
+}
+
+absl::Status Socket::CheckPeer() const {
+  pollfd asked = {.fd = fd(), .events = POLLRDHUP, .revents = 0};
+  if (poll(&asked, 1, 0) <= 0) return absl::OkStatus();
+  int error = 0;
+  socklen_t size = sizeof error;
+  getsockopt(fd(), SOL_SOCKET, SO_ERROR, &error, &size);
+  return error == 0 ? Closed() : ConnectionError(error, "sending");
 }
 
 size_t Socket::UnsentBytes() const {

@@ -59,10 +59,12 @@ class Socket {
                                  std::optional<UniqueFd>* descriptor = nullptr);
   absl::StatusOr<size_t> Receive(std::span<std::byte> bytes);
 
+  // Fails as Receive would at the stream's end, even if there is more to read before that.
+  absl::Status CheckPeer() const;
   // How much of what Send took has not left yet. The kernel may drop that once the socket closes.
   size_t UnsentBytes() const;
-  // For a TCP socket that only receives, whose kernel would else acknowledge each short message by
-  // itself. It holds until the next pause.
+  // For a TCP socket that mostly receives, whose kernel would else acknowledge each short message
+  // by itself. It holds until the next pause.
   void DelayAcknowledgements() const;
   void ShutDownSending();
 
