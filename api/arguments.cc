@@ -157,10 +157,25 @@ absl::Status CompleteCall(const Arguments& arguments, Communicator& communicator
   return arguments.acc ? SetBias(*arguments.acc, call, communicator) : absl::OkStatus();
 }
 
+absl::Status CheckAndSubmit(std::shared_ptr<Communicator>&& communicator,
+                            const Arguments& arguments) {
+  Call call = {.collective = arguments.collective,
+               .root = arguments.root,
+               .input = static_cast<const std::byte*>(arguments.sendbuff),
+               .output = static_cast<std::byte*>(arguments.recvbuff),
+               .count = arguments.count,
+               .pairs = arguments.pairs,
+               .stream = arguments.stream};
+  RETURN_IF_ERROR(CompleteCall(arguments, *communicator, call));
+  return SubmitCall(std::move(communicator), call);
+}
+
+bool IsDataType(int datatype) { return datatype >= 0 && datatype < ncclNumTypes; }
+
 }  // namespace
 
 absl::StatusOr<DataType> CheckDataType(int datatype, const Communicator& communicator) {
-  if (datatype < 0 || datatype >= ncclNumTypes) {
+  if (!IsDataType(datatype)) {
     return BadArgument("datatype is ", datatype, "; it must be from 0 to ", ncclNumTypes - 1);
   }
   return communicator.DeviceType(static_cast<DataType>(datatype));
@@ -188,15 +203,35 @@ absl::Status SubmitCall(std::shared_ptr<Communicator>&& communicator, Call& call
 ncclResult_t Submit(ncclComm_t comm, const Arguments& arguments) {
   return Serve(Name(arguments.collective), [&]() -> absl::Status {
     ASSIGN_OR_RETURN(auto communicator, LookupReady(comm));
-    Call call = {.collective = arguments.collective,
-                 .root = arguments.root,
-                 .input = static_cast<const std::byte*>(arguments.sendbuff),
-                 .output = static_cast<std::byte*>(arguments.recvbuff),
-                 .count = arguments.count,
-                 .pairs = arguments.pairs,
-                 .stream = arguments.stream};
-    RETURN_IF_ERROR(CompleteCall(arguments, *communicator, call));
-    return SubmitCall(std::move(communicator), call);
+    return CheckAndSubmit(std::move(communicator), arguments);
+  });
+}
+
+ncclResult_t SubmitMessage(Direction direction, void* buffer, size_t count, int datatype, int peer,
+                           ncclComm_t comm, void* stream) {
+  const bool sends = direction == kSend;
+  const Collective call = sends ? Collective::kSendTo : Collective::kReceiveFrom;
+  return Serve(Name(call), [&]() -> absl::Status {
+    // The group checks the rest of a short one. Whatever is amiss is reported the long way.
+    const bool plain =
+        stream == nullptr && buffer != nullptr && IsDataType(datatype) && count <= kMaxBufferBytes;
+    const ShortMessage message{static_cast<std::byte*>(buffer),
+                               plain ? count * SizeBytes(static_cast<DataType>(datatype)) : 0, peer,
+                               direction};
+    Group& group = ThisGroup();
+    if (plain && group.exchanger() != nullptr && IsHandleOf(comm, *group.exchanger()) &&
+        group.ExtendExchange(message)) {
+      return absl::OkStatus();
+    }
+    ASSIGN_OR_RETURN(auto communicator, LookupReady(comm));
+    if (plain && group.BeginExchange(communicator, message)) {
+      if (group.is_open()) return absl::OkStatus();
+      group.Start();
+      return group.End().status();
+    }
+    Arguments arguments{call, buffer, buffer, stream, datatype, count, peer};
+    arguments.buffer_name = sends ? "sendbuff" : "recvbuff";
+    return CheckAndSubmit(std::move(communicator), arguments);
   });
 }
 

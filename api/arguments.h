@@ -36,5 +36,8 @@ absl::Status SubmitCall(std::shared_ptr<Communicator>&& communicator, Call& call
 
 // Checks a call first. An error then names the argument as the header does.
 ncclResult_t Submit(ncclComm_t comm, const Arguments& arguments);
+// The same for a send or a receive.
+ncclResult_t SubmitMessage(Direction direction, void* buffer, size_t count, int datatype, int peer,
+                           ncclComm_t comm, void* stream);
 
 }  // namespace rccl

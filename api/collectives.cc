@@ -18,13 +18,6 @@ ncclResult_t Submit(ncclComm_t comm, rccl::Arguments arguments, const ncclCollCo
   return Submit(comm, arguments);
 }
 
-ncclResult_t SubmitMessage(Collective call, void* buffer, const char* name, size_t count,
-                           int datatype, int peer, ncclComm_t comm, rcclStream_t stream) {
-  rccl::Arguments arguments{call, buffer, buffer, stream, datatype, count, peer};
-  arguments.buffer_name = name;
-  return Submit(comm, arguments);
-}
-
 }  // namespace
 
 ncclResult_t pncclAllReduce(const void* sendbuff, void* recvbuff, size_t count,
@@ -197,15 +190,15 @@ RCCL_EXPORT(ncclAllReduceWithBias);
 
 ncclResult_t pncclSend(const void* sendbuff, size_t count, ncclDataType_t datatype, int peer,
                        ncclComm_t comm, rcclStream_t stream) {
-  return SubmitMessage(Collective::kSendTo, const_cast<void*>(sendbuff), "sendbuff", count,
-                       NumberOf(datatype), peer, comm, stream);
+  return rccl::SubmitMessage(rccl::kSend, const_cast<void*>(sendbuff), count, NumberOf(datatype),
+                             peer, comm, stream);
 }
 RCCL_EXPORT(ncclSend);
 
 ncclResult_t pncclRecv(void* recvbuff, size_t count, ncclDataType_t datatype, int peer,
                        ncclComm_t comm, rcclStream_t stream) {
-  return SubmitMessage(Collective::kReceiveFrom, recvbuff, "recvbuff", count, NumberOf(datatype),
-                       peer, comm, stream);
+  return rccl::SubmitMessage(rccl::kReceive, recvbuff, count, NumberOf(datatype), peer, comm,
+                             stream);
 }
 RCCL_EXPORT(ncclRecv);
 

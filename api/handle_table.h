@@ -37,6 +37,7 @@ class HandleTable {
       if (entry.object != nullptr) continue;
       entry.generation = ForkGeneration();
       entry.object = new std::shared_ptr(std::move(object));
+      entry.address = entry.object->get();
       return &entry;
     }
     return absl::ResourceExhaustedError(
@@ -59,11 +60,18 @@ class HandleTable {
     return Refusal(entry, words);
   }
 
+  // Whether Find would give `object`.
+  bool Names(const void* handle, const T& object) const {
+    const auto* entry = static_cast<const Entry*>(handle);
+    return Has(handle) && entry->address == &object && entry->generation == ForkGeneration();
+  }
+
   // For a handle that it has made.
   static void Drop(void* handle) {
     Entry& entry = *static_cast<Entry*>(handle);
     entry.lock();
     const std::shared_ptr<T>* object = std::exchange(entry.object, nullptr);
+    entry.address = nullptr;
     entry.unlock();
     delete object;
   }
@@ -79,6 +87,7 @@ class HandleTable {
     alignas(64) std::atomic_flag locked;
     std::atomic<int> generation = 0;
     std::shared_ptr<T>* object = nullptr;
+    std::atomic<const T*> address = nullptr;  // Of the same, for those without the lock.
   };
 
   [[gnu::cold, gnu::noinline]] absl::Status Refusal(const Entry* entry, const Words& words) const {

@@ -37,6 +37,10 @@ absl::StatusOr<std::shared_ptr<Communicator>> Lookup(ncclComm_t comm) {
   return found;
 }
 
+bool IsHandleOf(ncclComm_t comm, const Communicator& communicator) {
+  return communicators.Names(comm, communicator);
+}
+
 void DropHandle(ncclComm_t comm) { Communicators::Drop(comm); }
 
 absl::StatusOr<std::shared_ptr<const Window>> LookupWindow(const Communicator& communicator,

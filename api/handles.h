@@ -18,6 +18,8 @@ absl::StatusOr<ncclComm_t> MakeHandle(std::shared_ptr<Communicator> communicator
 absl::StatusOr<std::shared_ptr<Communicator>> Lookup(ncclComm_t comm);
 // The same, but one that is not ready is an error.
 absl::StatusOr<std::shared_ptr<Communicator>> LookupReady(ncclComm_t comm);
+// Quicker, for a caller that keeps `communicator` alive.
+bool IsHandleOf(ncclComm_t comm, const Communicator& communicator);
 void DropHandle(ncclComm_t comm);
 
 // `name` is the argument's.

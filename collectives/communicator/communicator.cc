@@ -38,6 +38,8 @@ absl::Status Communicator::Settle(absl::StatusOr<std::unique_ptr<Engine>> engine
   unmade_ = engine.ok() ? cancellation_.cause() : engine.status();
   if (unmade_.ok() && *engine != nullptr) {
     engine_ = *std::move(engine);
+    rank_ = engine_->wiring().rank;
+    size_ = engine_->wiring().placement.rank_count();
     fnuz_ =
         engine_->gpu() != nullptr && engine_->gpu()->device().properties().architecture == "gfx942";
     for (const auto& [handle, buffer] : std::exchange(early_buffers_, {})) {

@@ -58,8 +58,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   // The rest is for one that has been ready.
 
   Engine& engine() const { return *engine_; }
-  int rank() const { return engine_->wiring().rank; }
-  int size() const { return engine_->wiring().placement.rank_count(); }
+  int rank() const { return rank_; }
+  int size() const { return size_; }
   // The same on all ranks.
   uint64_t id() const { return engine_->team().id(); }
   // What `type` means on this rank's device.
@@ -122,7 +122,9 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   std::map<uintptr_t, std::span<const std::byte>> early_buffers_
       ABSL_GUARDED_BY(mutex_);  // Registered before it had an engine.
   std::vector<std::weak_ptr<Communicator>> children_ ABSL_GUARDED_BY(mutex_);
-  std::unique_ptr<Engine> engine_;  // With the next, set once, before `made_`.
+  std::unique_ptr<Engine> engine_;  // With the next three, set once, before `made_`.
+  int rank_ = 0;
+  int size_ = 0;
   bool fnuz_ = false;
   std::atomic<bool> made_ = false;
   std::atomic<bool> settled_ = false;

@@ -173,24 +173,29 @@ absl::Status RunOnCpu(std::span<Share> shares,
   return batch.Run();
 }
 
-absl::Status RunShortExchange(Share& share) {
-  RETURN_IF_ERROR(share.communicator->CheckUsable());
-  Engine& engine = share.engine();
-  // Once a message has gone, sealing the rest must not fail for want of memory.
-  static_assert(CpuCouriers::kMostAtOnce <= Bundle::kInlineQueues);
-  share.bundles.reserve(1);
-  share.NoteInHistory();
+absl::Status RunShortExchange(ShortExchange& exchange, Share& spare) {
+  RETURN_IF_ERROR(exchange.communicator->CheckUsable());
+  Engine& engine = exchange.communicator->engine();
+  // Once a message has gone, the rest must not fail for want of memory.
+  ShortExchange::MakeRoom(spare);
+  engine.history().BeginBatch();
+  for (const ShortMessage& message : exchange.messages) {
+    engine.history().AddMessage(message.direction == kSend, message.size_bytes, message.peer);
+  }
   const Trace::Slice slice = engine.TraceLastBatch();
 
   const uint64_t ticket = engine.turns().Take();
   absl::Cleanup finish = [&] { engine.turns().Finish(); };
   engine.turns().Await(ticket);
   ASSIGN_OR_RETURN(Engine::Claim claim, engine.ClaimCpu());
-  engine.cpu()->CarryAtOnce(share.messages);
-  if (share.messages.empty()) return absl::OkStatus();
-  RETURN_IF_ERROR(share.Seal());
-  Batch batch{.owner = share.communicator, .on_stream = false};
-  batch.runners.emplace_back(share, ticket, std::move(claim));
+  engine.cpu()->CarryAtOnce(exchange.messages);
+  if (exchange.messages.empty()) return absl::OkStatus();
+
+  const absl::Cleanup clear = [&] { spare.Clear(); };
+  exchange.CopyTo(spare);
+  RETURN_IF_ERROR(spare.Seal());
+  Batch batch{.owner = spare.communicator, .on_stream = false};
+  batch.runners.emplace_back(spare, ticket, std::move(claim));
   std::move(finish).Cancel();
   return batch.Run();
 }

@@ -6,6 +6,7 @@
 
 #include "absl/status/status.h"
 #include "collectives/communicator/share.h"
+#include "collectives/communicator/short_exchange.h"
 #include "collectives/cpu/host_stream.h"
 
 namespace rccl {
@@ -16,13 +17,7 @@ namespace rccl {
 absl::Status RunOnCpu(std::span<Share> shares,
                       std::span<const std::shared_ptr<HostStream>> streams);
 
-// Whether it is only a few short messages between a CPU rank and its neighbours.
-inline bool IsShortExchange(const Share& share) {
-  const CpuExecutor* cpu = share.engine().cpu();
-  return cpu != nullptr && share.has_only_messages() && cpu->AreShort(share.messages);
-}
-
-// Notes and runs one that has only the null stream, and seals only what has to wait.
-absl::Status RunShortExchange(Share& share);
+// Notes and runs it. What has to wait passes through `spare`, which is empty before and after.
+absl::Status RunShortExchange(ShortExchange& exchange, Share& spare);
 
 }  // namespace rccl

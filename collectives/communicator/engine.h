@@ -54,6 +54,7 @@ class Engine {
   CallHistory& history() { return history_; }
   bool traces() const { return runtime_->trace() != nullptr; }
   Trace::Slice TraceLastBatch() const {
+    if (!traces()) return {};
     return {runtime_->trace(), history_, team_->id(), team_->rank()};
   }
   Reaper& reaper() const { return runtime_->reaper(); }

@@ -71,16 +71,29 @@ absl::Status Group::Add(std::shared_ptr<Communicator>&& communicator, const Call
   if (stream != nullptr && std::ranges::count(host_streams_, stream) == 0) {
     host_streams_.push_back(std::move(stream));
   }
+  ShareExchange();
   for (Share& share : shares()) {
     if (share.communicator == communicator) return share.Add(call);
   }
-  if (share_count_ == shares_.size()) shares_.emplace_back();
-  Share& added = shares_[share_count_++];
+  Share& added = NextShare();
+  ++share_count_;
   added.communicator = std::move(communicator);
   return added.Add(call);
 }
 
+Share& Group::NextShare() {
+  return share_count_ == shares_.size() ? shares_.emplace_back() : shares_[share_count_];
+}
+
+void Group::ShareExchange() {
+  if (exchanger() == nullptr) return;
+  exchange_.CopyTo(NextShare());
+  ++share_count_;
+  exchange_.Clear();
+}
+
 void Group::DropShares() {
+  exchange_.Clear();
   host_streams_.clear();
   if (std::exchange(share_count_, 0) == 0) return;
   shares_.erase(shares_.begin() + 1, shares_.end());
@@ -109,7 +122,7 @@ bool Group::Makes(const Communicator& communicator) const {
 }
 
 absl::StatusOr<Completion> Group::AfterCalls(Action action) {
-  if (share_count_ != 0 || !errands_.empty()) {
+  if (has_calls() || !errands_.empty()) {
     after_calls_.push_back(std::move(action));
     return Completion::kDone;
   }
@@ -125,8 +138,11 @@ absl::StatusOr<Completion> Group::End() {
   blocking_.reset();
   absl::Status status = std::exchange(failure_, {});
   if (makings_.empty()) {
-    if (status.ok()) status = Guarded([&] { return RunShares(); });
-  } else if (share_count_ != 0) {
+    const auto run = [&] {
+      return exchanger() != nullptr ? RunShortExchange(exchange_, NextShare()) : RunShares();
+    };
+    if (status.ok()) status = Guarded(run);
+  } else if (has_calls()) {
     status.Update(
         absl::FailedPreconditionError("a group cannot both make communicators and communicate"));
   }
@@ -162,6 +178,10 @@ absl::StatusOr<Completion> Group::RunTheRest(absl::Status status) {
 
 absl::StatusOr<Completion> Group::Simulate(std::optional<double>& microseconds) {
   if (depth_ != 1) return End();
+  Fail(Guarded([&] {
+    ShareExchange();
+    return absl::OkStatus();
+  }));
   // Communicators run side by side.
   double longest = 0;
   for (Share& share : shares()) {
@@ -177,9 +197,6 @@ absl::StatusOr<Completion> Group::Simulate(std::optional<double>& microseconds) 
 
 absl::Status Group::RunShares() {
   const std::span<Share> shares = this->shares();
-  if (shares.size() == 1 && host_streams_.empty() && IsShortExchange(shares[0])) {
-    return RunShortExchange(shares[0]);
-  }
   for (Share& share : shares) RETURN_IF_ERROR(share.Seal());
   std::vector<Trace::Slice> slices;
   for (const Share& share : shares) {

@@ -12,6 +12,7 @@
 #include "collectives/communicator/errands.h"
 #include "collectives/communicator/making.h"
 #include "collectives/communicator/share.h"
+#include "collectives/communicator/short_exchange.h"
 #include "collectives/cpu/host_stream.h"
 
 namespace rccl {
@@ -35,6 +36,28 @@ class Group {
   // Sets the call's method. `stream` is the call's, if that is a host stream.
   absl::Status Submit(std::shared_ptr<Communicator>&& communicator, Call& call,
                       std::shared_ptr<HostStream>&& stream);
+  // A quicker Submit for a message with a valid buffer, on the null stream. It runs at the next
+  // outermost End. If this returns false it has done nothing.
+  bool BeginExchange(std::shared_ptr<Communicator>& communicator, const ShortMessage& message) {
+    if (has_calls() || !ShortExchange::Suits(*communicator, message) ||
+        !Admit(communicator->blocking()).ok()) {
+      return false;
+    }
+    exchange_.communicator = std::move(communicator);
+    exchange_.messages.push_back(message);
+    return true;
+  }
+  // Whose exchange that has begun, while the group has nothing else. Or null.
+  const Communicator* exchanger() const { return exchange_.communicator.get(); }
+  // Likewise, for a further message of that communicator.
+  bool ExtendExchange(const ShortMessage& message) {
+    if (exchange_.messages.size() == kMostShortMessages ||
+        !ShortExchange::Suits(*exchange_.communicator, message)) {
+      return false;
+    }
+    exchange_.messages.push_back(message);
+    return true;
+  }
   absl::StatusOr<Completion> Make(Making making);
   // In a group it runs after the calls and the makings.
   absl::StatusOr<Completion> Attend(Errand errand);
@@ -42,11 +65,15 @@ class Group {
   // no call or errand that is at once, but what is in progress is reported only at the End.
   absl::StatusOr<Completion> AfterCalls(Action action);
 
+  bool is_open() const { return depth_ > 0; }
   bool has_makings() const { return !makings_.empty(); }
   bool Makes(const Communicator& communicator) const;
 
  private:
+  bool has_calls() const { return share_count_ != 0 || exchanger() != nullptr; }
   absl::Status Admit(bool blocking);
+  Share& NextShare();
+  void ShareExchange();
   absl::Status Add(std::shared_ptr<Communicator>&& communicator, const Call& call,
                    std::shared_ptr<HostStream>&& stream);
   std::span<Share> shares() { return {shares_.data(), share_count_}; }
@@ -58,6 +85,7 @@ class Group {
   absl::Status failure_;
   std::optional<bool> blocking_;
   bool in_progress_ = false;
+  ShortExchange exchange_;     // Only while there are no shares.
   std::vector<Share> shares_;  // The first stays, for its room.
   size_t share_count_ = 0;
   std::vector<std::shared_ptr<HostStream>> host_streams_;

@@ -102,10 +102,8 @@ void Share::Clear() {
     ((lists.capacity() > kMostKept ? void(std::exchange(lists, {})) : lists.clear()), ...);
   };
   communicator.reset();
-  clear(streams, messages, bundles);
-  if (has_only_messages()) return;
-  clear(collectives, pair_arrays, far_puts, far_waits, signals.puts, signals.counts[kSend],
-        signals.counts[kReceive]);
+  clear(streams, collectives, pair_arrays, messages, far_puts, far_waits, bundles, signals.puts,
+        signals.counts[kSend], signals.counts[kReceive]);
 }
 
 void Share::NoteInHistory() const {

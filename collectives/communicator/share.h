@@ -22,11 +22,6 @@ struct Share {
   // Forgets its communicator and calls, but keeps their room for another group unless it is large.
   void Clear();
 
-  bool has_only_messages() const {
-    return collectives.empty() && far_puts.empty() && far_waits.empty() &&
-           signals.counts[kSend].empty() && signals.counts[kReceive].empty();
-  }
-
   void NoteInHistory() const;
 
   // How long it would take, by the cost model.

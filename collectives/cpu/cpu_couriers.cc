@@ -110,12 +110,12 @@ bool CpuCouriers::Retreat() {
 
 // With a queue that is known here, little is left of the courier.
 template <Direction kDirection>
-[[gnu::flatten]] bool CpuCouriers::Carry(const Call& call, bool spins) {
-  const auto link = static_cast<uint8_t>(wiring_.placement.local_index(call.root));
+[[gnu::flatten]] bool CpuCouriers::Carry(const ShortMessage& message, bool spins) {
+  const auto link = static_cast<uint8_t>(wiring_.placement.local_index(message.peer));
   Courier courier;
-  courier.Begin({0, 1, call.root, link, kDirection, Queue::kNear, 0}, 0, wiring_.mail_ports[link],
-                {}, {mail_counts_[link][kDirection], 0});
-  courier.OpenShort(MessageOf(call));
+  courier.Begin({0, 1, message.peer, link, kDirection, Queue::kNear, 0}, 0,
+                wiring_.mail_ports[link], {}, {mail_counts_[link][kDirection], 0});
+  courier.OpenShort({message.data, message.size_bytes});
   for (Spinner spinner(spins);;) {
     if (kDirection == kReceive) {
       FetchSlot(layouts_.near, wiring_.mail_ports[link].in, courier.counts().mail,
@@ -143,27 +143,20 @@ template <Direction kDirection>
   return true;
 }
 
-bool CpuCouriers::AreShort(std::span<const Call> messages) const {
-  const Placement& placement = wiring_.placement;
-  const auto is_short = [&](const Call& call) {
-    return call.root != wiring_.rank &&
-           placement.host_of(call.root) == placement.host_of(wiring_.rank) &&
-           !Courier::Borrows(layouts_, Queue::kNear, call.size_bytes());
-  };
-  return messages.size() <= kMostAtOnce && std::ranges::all_of(messages, is_short);
-}
-
-void CpuCouriers::CarryAtOnce(std::vector<Call>& messages, bool spins) {
-  const auto sends = [](const Call& call) { return call.collective == Collective::kSendTo; };
+void CpuCouriers::CarryAtOnce(ShortMessages& messages, bool spins) {
+  const auto sends = [](const ShortMessage& message) { return message.direction == kSend; };
   // It stops at the first that is late, which keeps every pair's order. A full mail may stay so
   // until this rank receives, so sends never spin.
-  const auto unsent = std::ranges::find_if(
-      messages, [&](const Call& call) { return sends(call) && !Carry<kSend>(call, false); });
-  auto unreceived = messages.begin();
+  auto* const unsent = std::ranges::find_if(messages, [&](const ShortMessage& message) {
+    return sends(message) && !Carry<kSend>(message, false);
+  });
+  auto* unreceived = messages.begin();
   if (unsent == messages.end()) {
-    unreceived = std::ranges::find_if(
-        messages, [&](const Call& call) { return !sends(call) && !Carry<kReceive>(call, spins); });
+    unreceived = std::ranges::find_if(messages, [&](const ShortMessage& message) {
+      return !sends(message) && !Carry<kReceive>(message, spins);
+    });
   }
+  if (unreceived == messages.end()) return messages.clear();
   const auto carried = unreceived - messages.begin();
   messages.erase(std::remove_if(unreceived, unsent, sends), unsent);
   messages.erase(messages.begin(), messages.begin() + carried);

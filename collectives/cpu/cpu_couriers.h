@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "collectives/call/health.h"
 #include "collectives/cpu/flow_state.h"
+#include "collectives/cpu/short_message.h"
 #include "collectives/cpu/shuttles.h"
 #include "collectives/messages/bundle.h"
 #include "collectives/wiring/wiring.h"
@@ -36,12 +37,14 @@ class CpuCouriers {
   // As CpuDirect's.
   bool Retreat();
 
-  static constexpr size_t kMostAtOnce = 16;
-  // Whether they are no more than that, and all fit in the mail of a neighbour. Any thread may ask.
-  bool AreShort(std::span<const Call> messages) const;
+  // Whether it is what its type says. Any thread may ask.
+  bool IsShort(const ShortMessage& message) const {
+    return message.peer != wiring_.rank && wiring_.IsNeighbour(message.peer) &&
+           !Courier::Borrows(layouts_, Queue::kNear, message.size_bytes);
+  }
   // Spares such messages the making of a bundle: carries and removes those that need no more than a
   // brief spin.
-  void CarryAtOnce(std::vector<Call>& messages, bool spins);
+  void CarryAtOnce(ShortMessages& messages, bool spins);
 
   uint64_t direct_receives() const { return direct_receives_; }
 
@@ -51,7 +54,7 @@ class CpuCouriers {
   void CopyLongPiece(const Courier& courier);
   void Commit(Courier& courier);
   template <Direction kDirection>
-  bool Carry(const Call& call, bool spins);
+  bool Carry(const ShortMessage& message, bool spins);
 
   const Wiring& wiring_;
   const MailLayouts layouts_;

@@ -47,8 +47,8 @@ class CpuExecutor {
   // Start, and Advance until done.
   absl::Status Run(const Call& call);
   // As CpuCouriers'. The second is for between calls.
-  bool AreShort(std::span<const Call> messages) const { return couriers_.AreShort(messages); }
-  void CarryAtOnce(std::vector<Call>& messages) {
+  bool IsShort(const ShortMessage& message) const { return couriers_.IsShort(message); }
+  void CarryAtOnce(ShortMessages& messages) {
     if (health_.failure().cancelled()) return;
     moved_.store(true, std::memory_order_relaxed);
     couriers_.CarryAtOnce(messages, !crowded_);

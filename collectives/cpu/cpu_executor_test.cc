@@ -103,36 +103,24 @@ TEST(CpuExecutorTest, ACallAllocatesNothing) {
   });
 }
 
-Call SendOf(const int32_t& value, int peer) {
-  return {.collective = Collective::kSendTo,
-          .type = DataType::kInt32,
-          .root = peer,
-          .input = reinterpret_cast<const std::byte*>(&value),
-          .count = 1};
+ShortMessage SendOf(const int32_t& value, int peer) {
+  return {reinterpret_cast<std::byte*>(const_cast<int32_t*>(&value)), sizeof value, peer, kSend};
 }
 
-Call ReceiveOf(int32_t& value, int peer) {
-  return {.collective = Collective::kReceiveFrom,
-          .type = DataType::kInt32,
-          .root = peer,
-          .output = reinterpret_cast<std::byte*>(&value),
-          .count = 1};
+ShortMessage ReceiveOf(int32_t& value, int peer) {
+  return {reinterpret_cast<std::byte*>(&value), sizeof value, peer, kReceive};
 }
 
-TEST(CpuExecutorTest, OnlyFewShortMessagesToNeighboursAreShort) {
+TEST(CpuExecutorTest, OnlyMessagesThatFitInANeighboursMailAreShort) {
   const CpuRanks ranks({"a", "a", "b"});
   const CpuExecutor& executor = *ranks.executors[0];
   const int32_t value = 1;
-  EXPECT_TRUE(executor.AreShort(std::vector(CpuCouriers::kMostAtOnce, SendOf(value, 1))));
-  EXPECT_FALSE(executor.AreShort(std::vector(CpuCouriers::kMostAtOnce + 1, SendOf(value, 1))));
-  for (const int peer : {0, 2}) {
-    EXPECT_FALSE(executor.AreShort({{SendOf(value, 1), SendOf(value, peer)}})) << peer;
-  }
-  Call full = SendOf(value, 1);
-  full.count = executor.wiring().geometry.near_mail.slot_bytes / sizeof value;
-  EXPECT_TRUE(executor.AreShort({&full, 1}));
-  ++full.count;
-  EXPECT_FALSE(executor.AreShort({&full, 1}));
+  for (const int peer : {0, 2}) EXPECT_FALSE(executor.IsShort(SendOf(value, peer))) << peer;
+  ShortMessage full = SendOf(value, 1);
+  full.size_bytes = executor.wiring().geometry.near_mail.slot_bytes;
+  EXPECT_TRUE(executor.IsShort(full));
+  ++full.size_bytes;
+  EXPECT_FALSE(executor.IsShort(full));
 }
 
 TEST(CpuExecutorTest, MessagesThatCannotGoAtOnceAreLeftInOrder) {
@@ -141,8 +129,8 @@ TEST(CpuExecutorTest, MessagesThatCannotGoAtOnceAreLeftInOrder) {
   const int32_t sent[] = {1, 2, 3, 4, 5, 6};
   int32_t received[6] = {};
   int32_t answer = 0;
-  std::vector<Call> first = {ReceiveOf(answer, 1)};
-  std::vector<Call> second;
+  ShortMessages first = {ReceiveOf(answer, 1)};
+  ShortMessages second;
   for (int i = 0; i < 6; ++i) {
     first.push_back(SendOf(sent[i], 1));
     second.push_back(ReceiveOf(received[i], 0));
@@ -164,9 +152,9 @@ TEST(CpuExecutorTest, MessagesThatCannotGoAtOnceAreLeftInOrder) {
 TEST(CpuExecutorTest, AMessageOfAnotherSizeIsLeftUntouched) {
   CpuRanks ranks({"a", "a"});
   int32_t values[] = {1, 2, 3};
-  std::vector<Call> send = {SendOf(values[0], 1)};
-  std::vector<Call> receive = {ReceiveOf(values[1], 0)};
-  receive[0].count = 2;
+  ShortMessages send = {SendOf(values[0], 1)};
+  ShortMessages receive = {ReceiveOf(values[1], 0)};
+  receive[0].size_bytes *= 2;
   ranks.executors[0]->CarryAtOnce(send);
   ranks.executors[1]->CarryAtOnce(receive);
   EXPECT_TRUE(send.empty());

@@ -73,13 +73,13 @@ std::vector<int32_t> Ramp(size_t count, int32_t first) {
 absl::Status PassOn(CpuExecutor& executor, const Call& call, bool at_once) {
   const Wiring& wiring = executor.wiring();
   const int ranks = wiring.placement.rank_count();
-  std::vector<Call> calls = {call, call};
-  calls[0].collective = Collective::kSendTo;
-  calls[0].root = (wiring.rank + 1) % ranks;
-  calls[1].collective = Collective::kReceiveFrom;
-  calls[1].root = (wiring.rank + ranks - 1) % ranks;
-  if (at_once && executor.AreShort(calls)) executor.CarryAtOnce(calls);
-  if (calls.empty()) return absl::OkStatus();
+  ShortMessages messages = {
+      {const_cast<std::byte*>(call.input), call.size_bytes(), (wiring.rank + 1) % ranks, kSend},
+      {call.output, call.size_bytes(), (wiring.rank + ranks - 1) % ranks, kReceive}};
+  if (at_once && executor.IsShort(messages[0])) executor.CarryAtOnce(messages);
+  if (messages.empty()) return absl::OkStatus();
+  std::vector<Call> calls;
+  for (const ShortMessage& message : messages) calls.push_back(message.ToCall());
   std::vector<Bundle> bundles;
   const auto no_offer = [](int, const Message&) { return std::optional<Message>(); };
   RETURN_IF_ERROR(Bundle::Append(calls, wiring.placement, wiring.rank, no_offer, bundles));

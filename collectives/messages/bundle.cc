@@ -10,6 +10,12 @@
 namespace rccl {
 namespace {
 
+Message MessageOf(const Call& call) {
+  // A send's data is only read.
+  return {call.collective == Collective::kSendTo ? const_cast<std::byte*>(call.input) : call.output,
+          call.size_bytes()};
+}
+
 Queue QueueFor(const Call& call, const Placement& placement, int rank) {
   const std::span<const int> neighbours = placement.neighbours(rank);
   const int count = static_cast<int>(neighbours.size());

@@ -14,12 +14,6 @@
 
 namespace rccl {
 
-inline Message MessageOf(const Call& call) {
-  // A send's data is only read.
-  return {call.collective == Collective::kSendTo ? const_cast<std::byte*>(call.input) : call.output,
-          call.size_bytes()};
-}
-
 struct Bundle {
   // The offer to make to a neighbour for a receive, if any.
   using Offers = absl::FunctionRef<std::optional<Message>(int neighbour, const Message& receive)>;

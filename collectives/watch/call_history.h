@@ -31,22 +31,18 @@ class CallHistory {
   // A collective that is not empty, a send or a receive; anything else counts as a wait for
   // signals.
   void Add(const Call& call) {
-    const uint64_t count = Load(count_);
-    Signature signature = Signature::OfWait();
-    uint64_t mark = 0;
     if (IsCollective(call.collective)) {
-      signature = Signature::Of(call);
-      mark = Load(collectives_) + 1;
-      Store(collectives_, mark);
+      const uint64_t number = Load(collectives_) + 1;
+      Store(collectives_, number);
+      Add(Signature::Of(call), number);
     } else if (IsMessage(call.collective)) {
-      signature = Signature::OfMessage(call.collective == Collective::kSendTo, call.size_bytes());
-      mark = call.root;
+      AddMessage(call.collective == Collective::kSendTo, call.size_bytes(), call.root);
+    } else {
+      Add(Signature::OfWait(), 0);
     }
-    Entry& entry = entries_[count % kLength];
-    Store(entry.size_bytes, signature.size_bytes);
-    Store(entry.kind, signature.kind);
-    Store(entry.mark, mark);
-    Store(count_, count + 1);
+  }
+  void AddMessage(bool sends, uint64_t size_bytes, int peer) {
+    Add(Signature::OfMessage(sends, size_bytes), peer);
   }
 
   uint64_t collectives() const { return Load(collectives_); }
@@ -62,6 +58,14 @@ class CallHistory {
 
   static uint64_t Load(const Word& word) { return word.load(std::memory_order_relaxed); }
   static void Store(Word& word, uint64_t value) { word.store(value, std::memory_order_relaxed); }
+  void Add(Signature signature, uint64_t mark) {
+    const uint64_t count = Load(count_);
+    Entry& entry = entries_[count % kLength];
+    Store(entry.size_bytes, signature.size_bytes);
+    Store(entry.kind, signature.kind);
+    Store(entry.mark, mark);
+    Store(count_, count + 1);
+  }
   std::vector<PastCall> Since(uint64_t first) const;
 
   Word count_ = 0;

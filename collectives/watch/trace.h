@@ -23,11 +23,11 @@ class Trace {
   // The last batch of `history`, on this thread, for as long as this lives.
   class Slice {
    public:
-    // `trace` may be null.
+    Slice() = default;
     Slice(const std::shared_ptr<Trace>& trace, const CallHistory& history, uint64_t communicator,
           int rank)
         : trace_(trace) {
-      if (trace_ != nullptr) trace_->Begin(history, communicator, rank);
+      trace_->Begin(history, communicator, rank);
     }
     Slice(Slice&&) = default;
     ~Slice() {
