@@ -57,9 +57,10 @@ void SlotGauge::Note(bool streaming_won) {
 size_t LeastStreamedOutput(size_t host_ranks) {
   // Under half of what one core can use, which leaves room for slots and for the application.
   // sysconf would add up an AMD processor's separate caches.
-  constexpr size_t kCacheBytes = 12 * kMiB;
+  // Where streaming is slow, even a cache that holds a part does better.
+  const size_t cache_bytes = (IsAmdBeforeZen5() ? 48 : 12) * kMiB;
   // Each rank has an input too.
-  return std::max(kCacheBytes / (2 * host_ranks), 768 * kKiB);
+  return std::max(cache_bytes / (2 * host_ranks), 768 * kKiB);
 }
 
 }  // namespace rccl

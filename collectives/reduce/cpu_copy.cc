@@ -88,11 +88,7 @@ void CopyByVectors(const std::byte* source, std::span<std::byte* const> targets,
 bool HasFastStrings() {
   // These would not see their accesses.
   if (__has_feature(address_sanitizer) || __has_feature(thread_sanitizer)) return false;
-  constexpr uint32_t kZen5ExtendedFamily = 0xb;
-  __builtin_cpu_init();
-  std::array<uint32_t, 4> words = {};
-  __get_cpuid(1, &words[0], &words[1], &words[2], &words[3]);
-  return !__builtin_cpu_is("amd") || (words[0] >> 20 & 0xff) >= kZen5ExtendedFamily;
+  return !IsAmdBeforeZen5();
 }
 
 // Not by memmove, which on AMD processors may avoid them. Later stores are ordered after these.
@@ -102,6 +98,18 @@ void CopyByStrings(const std::byte* source, std::byte* target, size_t size_bytes
 }
 
 }  // namespace
+
+bool IsAmdBeforeZen5() {
+  constexpr uint32_t kZen5ExtendedFamily = 0xb;
+  // In a virtual machine the question takes microseconds.
+  static const bool answer = [] {
+    __builtin_cpu_init();
+    std::array<uint32_t, 4> words = {};
+    __get_cpuid(1, &words[0], &words[1], &words[2], &words[3]);
+    return __builtin_cpu_is("amd") && (words[0] >> 20 & 0xff) < kZen5ExtendedFamily;
+  }();
+  return answer;
+}
 
 void CopyLong(const std::byte* source, std::span<std::byte* const> targets, size_t size_bytes,
               Caching caching) {

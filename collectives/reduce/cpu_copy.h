@@ -10,6 +10,9 @@ namespace rccl {
 
 inline constexpr size_t kCacheLineBytes = 64;
 
+// Such a core's string instructions and streamed stores are slow.
+bool IsAmdBeforeZen5();
+
 // What a copy or a fold does with the caches. Its result is the same.
 struct Caching {
   // A bit for each target that is written straight to memory, so that its lines are neither fetched
