@@ -104,8 +104,9 @@ bool CpuCouriers::Retreat() {
   courier.Commit<HostWords>(layouts_);
   const Queue& queue = courier.queue();
   if (queue.reach != Queue::kNear || queue.direction != kSend) return;
+  const bool carried = mail_shuttles_[queue.link].WouldCarry(courier.size_bytes());
   ClaimNextSlot(layouts_.near, wiring_.mail_ports[queue.link].out, courier.counts().mail,
-                mail_credits_[queue.link], courier.size_bytes());
+                mail_credits_[queue.link], carried ? 0 : courier.size_bytes());
 }
 
 // With a queue that is known here, little is left of the courier.

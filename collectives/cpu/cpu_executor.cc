@@ -373,8 +373,10 @@ void CpuExecutor::Send(uint32_t link, uint64_t extra) {
 
 void CpuExecutor::ClaimNextSlot(uint32_t link) const {
   const FlowState& sends = flows_[link][kSend];
+  const Link& planned = plan_.links[link];
+  const bool carried = shuttles_[link].WouldCarry(planned.flows[kSend].signed_bytes);
   rccl::ClaimNextSlot(layout_, wiring_->ports[link].out, sends.messages, sends.credit,
-                      IsShuttled(link, kSend) ? 0 : plan_.links[link].send_bytes);
+                      carried ? 0 : planned.send_bytes);
 }
 
 void CpuExecutor::Free(uint32_t link) {

@@ -39,6 +39,9 @@ class Shuttles {
     return message_bytes >= kLeastShuttleBytes && size_bytes_ != 0;
   }
 
+  // Whether the next such message would leave its slot's lines alone.
+  bool WouldCarry(uint64_t message_bytes) const { return Serve(message_bytes) && held_ > 0; }
+
   // For the parts of a message, the lowest `offset` first.
   Place ToWrite(std::byte* slot, uint32_t offset) {
     if (!outgoing_) outgoing_ = {held_ > 0 ? hand_[--held_] : kNone, offset};

@@ -45,6 +45,7 @@ TEST(ShuttlesTest, AnEmptyMessageTakesNoneAndARankWithoutAnyUsesItsSlot) {
   Memory slot = Slot();
   pair.ranks[0].Seal(slot.data());
   for (uint32_t message = 0; message <= kShuttles; ++message) {
+    EXPECT_EQ(pair.ranks[0].WouldCarry(kBytes), message < kShuttles);
     const Shuttles::Place place = pair.ranks[0].ToWrite(slot.data(), 0);
     pair.ranks[0].Seal(slot.data());
     EXPECT_EQ(place.in_shuttle, message < kShuttles);

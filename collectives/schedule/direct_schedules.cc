@@ -32,7 +32,8 @@ uint32_t ChunksPerSlot(const Draft& draft) {
   if (!HasRoot(draft.shape.collective) || capacity.relay_bytes == 0) return 1;
   const uint64_t size_bytes = std::max<uint64_t>(draft.shape.size_bytes, capacity.relay_bytes);
   const uint64_t chunks = std::min(size_bytes / capacity.relay_bytes, kRelayChunks);
-  return std::max<uint64_t>(capacity.slot_bytes / RoundUp(DivideUp(size_bytes, chunks), 128), 1);
+  return std::max<uint64_t>(
+      capacity.slot_bytes / RoundUp(DivideUp(size_bytes, chunks), Draft::kLineBytes), 1);
 }
 
 }  // namespace

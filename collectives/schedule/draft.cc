@@ -17,8 +17,8 @@ void Draft::ChooseLanes(uint64_t buffer_bytes) {
 Cut Draft::CutEvenly(uint64_t size_bytes, uint32_t per_slot) {
   if (size_bytes == 0) return {};
   uint32_t most = capacity.slot_bytes / per_slot;
-  // Whole cache lines, where that wastes little.
-  const uint32_t alignment = std::min<uint64_t>(most, size_bytes) >= 1024 ? 128 : kChunkAlignment;
+  const uint32_t alignment =
+      std::min<uint64_t>(most, size_bytes) >= 1024 ? kLineBytes : kChunkAlignment;
   most = std::max(most - most % alignment, alignment);
   const uint64_t rounds = DivideUp(size_bytes, uint64_t{lanes_} * most);
   const auto chunk =

@@ -28,6 +28,9 @@ struct Blocks {
 
 class Draft : public PlanBuilder {
  public:
+  // Chunks are whole cache lines, where that wastes little.
+  static constexpr uint32_t kLineBytes = 128;
+
   Draft(const Placement& placement, const Tree& of_tree, int own_rank, const Capacity& offered,
         const Shape& of_call, Plan& plan)
       : PlanBuilder(

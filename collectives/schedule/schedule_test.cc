@@ -370,5 +370,20 @@ TEST(VerifierTest, CatchesPlantedFaults) {
   expect_caught("wrong result", [](Plan& plan) { plan.moves[1].flags &= ~Move::kFolds; });
 }
 
+TEST(RelayTest, AOneWayCallIsCutIntoAtMostFourUnlessItsSlotsNeedMore) {
+  const Job job(Hosts({2}));
+  const auto chunks = [&](Collective collective, size_t size_bytes) {
+    const Plan plan = job.PlanOf(0, {.collective = collective, .count = size_bytes},
+                                 {.max_lanes = 1, .slot_bytes = 128 << 10, .relay_bytes = 8 << 10})
+                          .value();
+    return plan.links[1].flows[kSend].chunks;
+  };
+  for (const auto& [kib, expected] :
+       {std::pair<size_t, uint32_t>{15, 1}, {16, 2}, {32, 4}, {512, 4}, {1024, 8}}) {
+    EXPECT_EQ(chunks(Collective::kBroadcast, kib << 10), expected) << kib << " KiB";
+  }
+  EXPECT_EQ(chunks(Collective::kAllGather, 32 << 10), 1);
+}
+
 }  // namespace
 }  // namespace rccl

@@ -16,7 +16,7 @@ namespace rccl {
 
 // For each ring between CPU ranks of a host, and the messages that they serve. See cpu/shuttles.h.
 inline constexpr uint32_t kShuttles = 2;
-inline constexpr uint32_t kLeastShuttleBytes = 4096;
+inline constexpr uint32_t kLeastShuttleBytes = 2560;
 
 struct Budget {
   // A minimum only lifts the default maximum: small calls are faster on fewer blocks.
