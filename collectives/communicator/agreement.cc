@@ -55,6 +55,7 @@ absl::StatusOr<Agreement> Agreement::Reach(std::span<const std::string_view> car
   Budget& budget = agreement.budget;
   for (int rank = 0; rank < ranks; ++rank) {
     const Card::Facts& own = facts[rank];
+    budget.striped |= own.stripes != 0;
     if (own.bytes_per_peer != 0) {
       budget.bytes_per_peer =
           std::min(budget.bytes_per_peer.value_or(SIZE_MAX), own.bytes_per_peer);

@@ -27,7 +27,8 @@ struct Card {
     uint32_t compute_units = 0;   // Or the processors that a CPU rank may run on.
     uint64_t bytes_per_peer = 0;  // 0 if unset.
     uint16_t max_lanes = 1;
-    uint16_t host_memory = 1;
+    uint8_t host_memory = 1;
+    uint8_t stripes = 0;
     Backend backend = Backend::kCpu;
     uint8_t may_share_gpu = 0;
     uint8_t virtual_memory = 0;

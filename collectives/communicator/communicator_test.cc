@@ -87,6 +87,13 @@ TEST(AgreementTest, CpuRanksAreCrowdedIfTheyOutnumberTheProcessorsThatTheyShare)
   EXPECT_FALSE(Reach(cards).value().budget.crowded);
 }
 
+TEST(AgreementTest, OneRanksStripesCountForAll) {
+  std::vector<Card> cards(3);
+  EXPECT_FALSE(Reach(cards).value().budget.striped);
+  cards[1].facts.stripes = 1;
+  EXPECT_TRUE(Reach(cards).value().budget.striped);
+}
+
 TEST(AgreementTest, ALargeHostCountsAsSeveralOfEvenSizes) {
   const auto parted = [](const std::vector<int>& hosts) {
     const Placement placement = Reach(GpuCards(hosts)).value().placement;

@@ -27,7 +27,8 @@ constexpr absl::Duration kMonitorInterval = absl::Milliseconds(100);
 Card CardOf(const JoinRequest& request, const gpu::GpuDevice* gpu) {
   const Settings& settings = request.settings;
   Card card{.facts = {.bytes_per_peer = settings.buffer_bytes.value_or(0),
-                      .host_memory = !settings.shm_disable},
+                      .host_memory = !settings.shm_disable,
+                      .stripes = settings.sockets() > 1},
             .host_key = HostKey(settings.host_id)};
   Card::Facts& facts = card.facts;
   if (request.driver == nullptr) {

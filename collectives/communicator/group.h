@@ -47,9 +47,9 @@ class Group {
     exchange_.messages.push_back(message);
     return true;
   }
-  // Whose exchange that has begun, while the group has nothing else. Or null.
+  // The communicator of that message, for as long as only such have followed. Else null.
   const Communicator* exchanger() const { return exchange_.communicator.get(); }
-  // Likewise, for a further message of that communicator.
+  // As BeginExchange, for a further message of the exchanger.
   bool ExtendExchange(const ShortMessage& message) {
     if (exchange_.messages.size() == kMostShortMessages ||
         !ShortExchange::Suits(*exchange_.communicator, message)) {

@@ -37,7 +37,7 @@ class CpuCouriers {
   // As CpuDirect's.
   bool Retreat();
 
-  // Whether it is what its type says. Any thread may ask.
+  // Whether it is to or from a neighbour, and fits in the mail. Any thread may ask.
   bool IsShort(const ShortMessage& message) const {
     return message.peer != wiring_.rank && wiring_.IsNeighbour(message.peer) &&
            !Courier::Borrows(layouts_, Queue::kNear, message.size_bytes);

@@ -55,9 +55,9 @@ void SlotGauge::Note(bool streaming_won) {
 }
 
 size_t LeastStreamedOutput(size_t host_ranks) {
-  // Under half of what one core can use, which leaves room for slots and for the application.
-  // sysconf would add up an AMD processor's separate caches.
-  // Where streaming is slow, even a cache that holds a part does better.
+  // One core can use about 32 MiB; sysconf would add up an AMD processor's separate caches. Under
+  // half leaves room for slots and the application, but where streaming is slow even a cache that
+  // holds only a part does better.
   const size_t cache_bytes = (IsAmdBeforeZen5() ? 48 : 12) * kMiB;
   // Each rank has an input too.
   return std::max(cache_bytes / (2 * host_ranks), 768 * kKiB);

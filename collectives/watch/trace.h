@@ -23,7 +23,7 @@ class Trace {
   // The last batch of `history`, on this thread, for as long as this lives.
   class Slice {
    public:
-    Slice() = default;
+    Slice() = default;  // Of no trace.
     Slice(const std::shared_ptr<Trace>& trace, const CallHistory& history, uint64_t communicator,
           int rank)
         : trace_(trace) {

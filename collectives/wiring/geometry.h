@@ -26,6 +26,7 @@ struct Budget {
   uint32_t max_lanes = 1;
   std::optional<size_t> bytes_per_peer = {};  // NCCL_BUFFSIZE. It can only shrink the staging.
   bool crowded = false;  // Some CPU ranks outnumber the processors that they share.
+  bool striped = false;  // Some rank receives on several sockets for each connection.
 };
 
 // A function of what all ranks know, so the same on all.

@@ -64,6 +64,8 @@ absl::StatusOr<std::unique_ptr<Wiring>> Wiring::Connect(Team& team, Health& heal
   }
 
   if (remote == 0) return wiring;
+  // A GPU rank has a thread for each way, and it is a receiver that decides on stripes.
+  const bool two_way = !request.budget.on_gpu && !request.budget.striped;
   const auto add_pump = [&](const RegionLayout& regions, int count, uint32_t tag,
                             std::vector<Port>& ports) -> absl::Status {
     ASSIGN_OR_RETURN(
@@ -72,7 +74,7 @@ absl::StatusOr<std::unique_ptr<Wiring>> Wiring::Connect(Team& team, Health& heal
                         {.layout = regions,
                          .port_count = std::min(remote, count),
                          .first_tag = tag,
-                         .one_thread = !request.budget.on_gpu,
+                         .two_way = two_way,
                          .departed = [&health](int rank) { return health.HasDeparted(rank); },
                          .withdrawn = [&health](int rank) { return health.HasWithdrawn(rank); },
                          .landing = wiring->landing.get(),

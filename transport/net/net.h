@@ -46,7 +46,8 @@ class NetSender : public NetEnd {
   // is delivered even if this end closes next.
   virtual absl::StatusOr<bool> Test() = 0;
   // Null unless the Net is_two_way. Then, once, an end for the connection's other way. It shares
-  // this end's thread, and the connection lasts until both are gone.
+  // this end's thread, and the connection lasts until both are gone. A message that comes
+  // after that may fail the delivery of this end's last ones.
   virtual std::unique_ptr<NetReceiver> Reverse();
 };
 

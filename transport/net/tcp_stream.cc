@@ -22,8 +22,18 @@ constexpr size_t kLeastStripeBytes = size_t{16} << 10;
 // An acknowledgement costs a quarter of a short message's time, and asking for fewer a system call.
 constexpr uint64_t kMessagesPerDelay = 16;
 
-// A connection's, which its two ways share.
-using Sockets = std::shared_ptr<std::vector<Socket>>;
+// What a connection's two ways share.
+struct Line {
+  explicit Line(std::vector<Socket> connected) : sockets(std::move(connected)) {}
+  // Unread bytes would make the close a reset, after which no lost packet is sent again.
+  ~Line() {
+    if (!reversed) return;
+    for (Socket& socket : sockets) socket.DiscardUnread();
+  }
+
+  std::vector<Socket> sockets;
+  bool reversed = false;
+};
 
 size_t StripeCount(size_t size_bytes, size_t sockets) {
   return std::clamp<size_t>(size_bytes / kLeastStripeBytes, 1, sockets);
@@ -150,9 +160,10 @@ class Outflow {
 
 class TcpSender final : public NetSender {
  public:
-  explicit TcpSender(Sockets sockets) : sockets_(std::move(sockets)) {
-    flows_.reserve(sockets_->size());
-    for (Socket& socket : *sockets_) flows_.emplace_back(socket, flows_.empty() ? kHeaderBytes : 0);
+  explicit TcpSender(std::shared_ptr<Line> line) : line_(std::move(line)) {
+    flows_.reserve(line_->sockets.size());
+    for (Socket& socket : line_->sockets)
+      flows_.emplace_back(socket, flows_.empty() ? kHeaderBytes : 0);
   }
 
   absl::StatusOr<bool> Post(NetPieces pieces) override {
@@ -190,7 +201,7 @@ class TcpSender final : public NetSender {
     return absl::OkStatus();
   }
 
-  const Sockets sockets_;
+  const std::shared_ptr<Line> line_;
   std::vector<Outflow> flows_;
   std::array<Pieces, kMaxNetRequests> messages_;
   // Counts of messages.
@@ -228,13 +239,13 @@ class ReadAhead {
 
 class TcpReceiver final : public NetReceiver {
  public:
-  explicit TcpReceiver(Sockets sockets)
-      : sockets_(std::move(sockets)), filled_bytes_(sockets_->size()) {}
+  explicit TcpReceiver(std::shared_ptr<Line> line)
+      : line_(std::move(line)), filled_bytes_(line_->sockets.size()) {}
 
   absl::StatusOr<bool> Post(NetPieces buffer) override {
     RETURN_IF_ERROR(failure_);
     if (posted_ - retired_ == kMaxNetRequests) return false;
-    if (posted_ % kMessagesPerDelay == 0) sockets_->front().DelayAcknowledgements();
+    if (posted_ % kMessagesPerDelay == 0) line_->sockets[0].DelayAcknowledgements();
     At(posted_++).Assign(buffer);
     return true;
   }
@@ -252,7 +263,10 @@ class TcpReceiver final : public NetReceiver {
     return At(retired_++).size_bytes;
   }
 
-  std::unique_ptr<NetSender> Reverse() override { return std::make_unique<TcpSender>(sockets_); }
+  std::unique_ptr<NetSender> Reverse() override {
+    line_->reversed = true;
+    return std::make_unique<TcpSender>(line_);
+  }
 
  private:
   Pieces& At(uint64_t index) { return buffers_[index % kMaxNetRequests]; }
@@ -270,7 +284,7 @@ class TcpReceiver final : public NetReceiver {
       header_bytes_ = 0;
       in_body_ = true;
     }
-    const size_t count = StripeCount(buffer.size_bytes, sockets_->size());
+    const size_t count = StripeCount(buffer.size_bytes, line_->sockets.size());
     bool whole = true;
     for (size_t i = 0; i < count; ++i) {
       const Range stripe = Stripe(buffer.size_bytes, i, count);
@@ -289,7 +303,7 @@ class TcpReceiver final : public NetReceiver {
     if (socket == 0) {
       batch.Add(reinterpret_cast<char*>(&header_) + header_bytes_, kHeaderBytes - header_bytes_);
     }
-    Socket& from = (*sockets_)[socket];
+    Socket& from = line_->sockets[socket];
     ASSIGN_OR_RETURN(const size_t got,
                      socket == 0 ? ahead_.Receive(from, batch) : from.Receive(batch.vectors()));
     filled_bytes_[socket] += std::min(got, wanted.size());
@@ -297,7 +311,7 @@ class TcpReceiver final : public NetReceiver {
     return absl::OkStatus();
   }
 
-  const Sockets sockets_;
+  const std::shared_ptr<Line> line_;
   ReadAhead ahead_;                   // Of the first.
   std::vector<size_t> filled_bytes_;  // Of each of the oldest message's stripes.
   absl::Status failure_;
@@ -311,17 +325,18 @@ class TcpReceiver final : public NetReceiver {
 };
 
 std::unique_ptr<NetReceiver> TcpSender::Reverse() {
-  return std::make_unique<TcpReceiver>(sockets_);
+  line_->reversed = true;
+  return std::make_unique<TcpReceiver>(line_);
 }
 
 }  // namespace
 
 std::unique_ptr<NetSender> MakeTcpSender(std::vector<Socket> sockets) {
-  return std::make_unique<TcpSender>(std::make_shared<std::vector<Socket>>(std::move(sockets)));
+  return std::make_unique<TcpSender>(std::make_shared<Line>(std::move(sockets)));
 }
 
 std::unique_ptr<NetReceiver> MakeTcpReceiver(std::vector<Socket> sockets) {
-  return std::make_unique<TcpReceiver>(std::make_shared<std::vector<Socket>>(std::move(sockets)));
+  return std::make_unique<TcpReceiver>(std::make_shared<Line>(std::move(sockets)));
 }
 
 }  // namespace rccl

@@ -107,6 +107,25 @@ TEST_P(TcpTest, AStuckSenderFindsItsPeerGoneBehindAnUnreadMessageWhichStillArriv
   EXPECT_TRUE(Same(buffer, last));
 }
 
+// After a reset the kernel would not send a lost packet again.
+TEST_P(TcpTest, AMessageThatIsNeverReadDoesNotTurnACloseIntoAReset) {
+  std::unique_ptr<NetSender> unheard = receiver_->Reverse();
+  std::unique_ptr<NetReceiver> deaf = sender_->Reverse();
+  Bytes buffer(100);
+  ASSERT_TRUE(unheard->Post(buffer).value_or(false));
+  ASSERT_OK(Drive([&] { return unheard->Test(); }));
+  // For it to arrive, even where loopback is served later.
+  absl::SleepFor(absl::Milliseconds(100));
+  deaf.reset();
+  sender_.reset();
+  ASSERT_TRUE(receiver_->Post(buffer).value_or(false));
+  EXPECT_THAT(Drive([&]() -> absl::StatusOr<bool> {
+                RETURN_IF_ERROR(receiver_->Test().status());
+                return false;
+              }),
+              IsError(absl::StatusCode::kUnavailable, "closed the connection"));
+}
+
 TEST(TcpNetTest, UnknownInterfaceIsRefused) {
   EXPECT_THAT(MakeTcpNet("=nonesuch"), IsError(absl::StatusCode::kInvalidArgument, "=nonesuch"));
 }

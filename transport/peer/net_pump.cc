@@ -34,7 +34,7 @@ absl::StatusOr<std::unique_ptr<NetPump>> NetPump::Create(Team& team, NetChoice n
   pump->connections_ = std::make_unique<NetConnections>(
       team, std::move(nets),
       NetConnections::Options{.first_tag = pump->options_.first_tag,
-                              .two_way = pump->options_.one_thread && net.is_two_way(),
+                              .two_way = pump->options_.two_way && net.is_two_way(),
                               .departed = pump->options_.departed,
                               .memory = {pump->memory_.host_data(), pump->memory_.size_bytes()}});
   for (int port = 0; port < port_count; ++port) {

@@ -36,8 +36,8 @@ class NetPump {
     RegionLayout layout;
     int port_count = 1;
     uint32_t first_tag = kNetHandleTag;  // Of its letters: a team's pumps need different ones.
-    // Whether, on all ranks, one thread polls both sides. Then they may share connections.
-    bool one_thread = false;
+    // Whether the two sides share connections, if the network can. The same on all ranks.
+    bool two_way = false;
     RankTest departed;
     RankTest withdrawn;
     Landing* landing = nullptr;  // Borrowed, for one-sided receives.
@@ -70,7 +70,7 @@ class NetPump {
   enum class Activity : uint8_t { kIdle, kWaiting, kProgressed };
   enum class Side : uint8_t { kSends, kReceives, kBoth };
   // Whether two threads may each poll one side.
-  bool has_independent_sides() const { return !packs_ && !options_.one_thread; }
+  bool has_independent_sides() const { return !packs_ && !options_.two_way; }
   // After an error the pump is of no more use. If the peer has withdrawn, it is kCancelled
   // with the peer's name.
   absl::StatusOr<Activity> Poll(Side side = Side::kBoth);

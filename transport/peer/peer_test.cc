@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
-#include <filesystem>
 #include <map>
 #include <string>
 #include <thread>
@@ -196,12 +195,16 @@ class NetPumpTest : public testing::TestWithParam<bool> {
 
   void SetUp() override {
     for (int rank = 0; rank < kRanks; ++rank) {
-      ASSERT_OK_AND_ASSIGN(std::unique_ptr<Net> net, MakeTcpNet("lo"));
+      ASSERT_OK_AND_ASSIGN(const std::shared_ptr<Net> net, MakeTcpNet("lo"));
+      const auto choose = [this, net](int /*peer*/, uint32_t /*lane*/) -> Net& {
+        ++nets_chosen_;
+        return *net;
+      };
       ASSERT_OK_AND_ASSIGN(
           pumps_[rank],
-          NetPump::Create(*teams_.ranks[rank], Always(std::move(net)), *ledger_,
+          NetPump::Create(*teams_.ranks[rank], choose, *ledger_,
                           {.layout = kLayout,
-                           .one_thread = GetParam(),
+                           .two_way = GetParam(),
                            .departed = [this](int peer) { return pumps_[peer] == nullptr; },
                            .withdrawn = [this](int peer) { return peer == withdrawn_; }}));
     }
@@ -250,6 +253,7 @@ class NetPumpTest : public testing::TestWithParam<bool> {
   const std::shared_ptr<Ledger> ledger_ = Ledger::Create(MakeCpuDevice());
   std::unique_ptr<NetPump> pumps_[kRanks];
   int withdrawn_ = -1;
+  int nets_chosen_ = 0;  // Once for each end of a connection.
   uint64_t sent_[kRanks][kLayout.lanes] = {};
   uint64_t received_[kRanks][kLayout.lanes] = {};
 };
@@ -312,19 +316,16 @@ TEST_P(NetPumpTest, CarriesMessagesInOrderOnEachLane) {
 }
 
 TEST_P(NetPumpTest, AReplyNeedsAConnectionOfItsOwnOnlyIfTheSidesAreIndependent) {
-  const auto descriptors = [] {
-    return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
-  };
   EXPECT_EQ(pumps_[0]->has_independent_sides(), !GetParam());
   // The lower rank begins on one lane, and the higher on the other.
   for (const int first : {0, 1}) {
     const uint32_t lane = first;
     Send(first, lane, 1 - first, "question");
     ASSERT_EQ(Receive(1 - first, lane, first).value(), "question");
-    const ptrdiff_t before = descriptors();
+    const int before = nets_chosen_;
     Send(1 - first, lane, first, "answer");
     ASSERT_EQ(Receive(first, lane, 1 - first).value(), "answer");
-    EXPECT_EQ(descriptors() == before, GetParam());
+    EXPECT_EQ(nets_chosen_ == before, GetParam());
   }
 }
 

@@ -243,6 +243,8 @@ absl::StatusOr<size_t> Socket::Receive(std::span<std::byte> bytes) {
   return Receive(std::span(&piece, 1));
 }
 
+void Socket::DiscardUnread() { recv(fd(), nullptr, std::numeric_limits<int>::max(), MSG_TRUNC); }
+
 absl::Status Socket::CheckPeer() const {
   pollfd asked = {.fd = fd(), .events = POLLRDHUP, .revents = 0};
   if (poll(&asked, 1, 0) <= 0) return absl::OkStatus();

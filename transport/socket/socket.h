@@ -59,6 +59,8 @@ class Socket {
                                  std::optional<UniqueFd>* descriptor = nullptr);
   absl::StatusOr<size_t> Receive(std::span<std::byte> bytes);
 
+  // What has come on a TCP socket so far.
+  void DiscardUnread();
   // Fails as Receive would at the stream's end, even if there is more to read before that.
   absl::Status CheckPeer() const;
   // How much of what Send took has not left yet. The kernel may drop that once the socket closes.
