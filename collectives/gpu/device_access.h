@@ -55,6 +55,23 @@ DEVICE_FUNCTION void WithUnitOf(uint32_t bits, const Job& job) {
   }
 }
 
+// A whole word at an even address.
+DEVICE_FUNCTION uint64_t LoadEvenWord(const std::byte* from) {
+  uint64_t word = 0;
+#pragma unroll
+  for (uint32_t at = 0; at < 8; at += 2) {
+    word |= uint64_t{device::Load(As<uint16_t>(from + at))} << (8 * at);
+  }
+  return word;
+}
+
+DEVICE_FUNCTION void StoreEvenWord(std::byte* to, uint64_t word) {
+#pragma unroll
+  for (uint32_t at = 0; at < 8; at += 2) {
+    device::Store(As<uint16_t>(to + at), static_cast<uint16_t>(word >> (8 * at)));
+  }
+}
+
 // The first `valid` bytes at `from`, at most 8, padded with zeros.
 DEVICE_FUNCTION uint64_t LoadWord(const std::byte* from, uint32_t valid) {
   if (valid >= 8 && LowBits(from) % 8 == 0) return device::Load(As<uint64_t>(from));

@@ -71,6 +71,7 @@ class PacketMover {
       }
       return;
     }
+    if (word < exchange_.even_words) return ReadEven(ranks, word, values);
     ForEachPiece(word, [&]<typename Unit>(Unit, uint32_t at) __attribute__((always_inline)) {
       // No load waits for another, since none is used under its condition.
       Unit units[kRanks] = {};
@@ -139,10 +140,32 @@ class PacketMover {
     return Lesser(exchange_.block_bytes - word * 8, in_buffer);
   }
 
+  // By halves: the loads of whole words would outgrow the registers.
+  DEVICE_FUNCTION void ReadEven(uint32_t ranks, uint32_t word, uint64_t (&values)[kRanks]) const {
+#pragma unroll 1
+    for (uint32_t at = 0; at < 8; at += 4) {
+      const std::byte* from = input_ + (word * 8 + at);
+      uint32_t low[kRanks] = {};
+      uint32_t high[kRanks] = {};
+#pragma unroll
+      for (int rank = 0; rank < kRanks; ++rank, from += exchange_.input_stride) {
+        if (Has(ranks, rank)) low[rank] = device::Load(As<uint16_t>(from));
+        if (Has(ranks, rank)) high[rank] = device::Load(As<uint16_t>(from + 2));
+      }
+#pragma unroll
+      for (int rank = 0; rank < kRanks; ++rank) {
+        // Pinned, or each shift would join its load's condition, and wait there.
+        const uint32_t half = low[rank] + (device::Pinned(high[rank]) << 16);
+        values[rank] = values[rank] >> 32 | uint64_t{half} << 32;
+      }
+    }
+  }
+
   DEVICE_FUNCTION uint64_t ReadOne(uint32_t rank, uint32_t word) const {
     const uint32_t block = rank * exchange_.input_stride;
     const std::byte* from = input_ + (block + word * 8);
     if (word < exchange_.plain_words) return device::Load(As<uint64_t>(from));
+    if (word < exchange_.even_words) return LoadEvenWord(from);
     return LoadWord(from, ValidBytes(block, word));
   }
 
@@ -150,6 +173,7 @@ class PacketMover {
     const uint32_t block = rank * exchange_.output_stride;
     std::byte* to = output_ + (block + word * 8);
     if (word < exchange_.plain_words) return device::Store(As<uint64_t>(to), value);
+    if (word < exchange_.even_words) return StoreEvenWord(to, value);
     StoreWord(to, value, ValidBytes(block, word));
   }
 
@@ -164,6 +188,14 @@ class PacketMover {
       }
       return;
     }
+    if (word < exchange_.even_words) {
+      std::byte* to = output_ + size_t{word} * 8;
+#pragma unroll
+      for (int rank = 0; rank < kRanks; ++rank, to += stride) {
+        if (Has(ranks, rank)) StoreEvenWord(to, values[rank]);
+      }
+      return;
+    }
     ForEachPiece(word, [&]<typename Unit>(Unit, uint32_t at) __attribute__((always_inline)) {
       ForEachBlock(ranks, stride, at,
                    [&](int rank, uint32_t offset) __attribute__((always_inline)) {
@@ -173,7 +205,7 @@ class PacketMover {
     });
   }
 
-  // For a word that is not plain. `job` gets each piece's offset in the blocks.
+  // For any other word. `job` gets each piece's offset in the blocks.
   template <typename Job>
   DEVICE_FUNCTION void ForEachPiece(uint32_t word, const Job& job) const {
     const uint32_t end = Lesser(8 * word + 8, exchange_.block_bytes);

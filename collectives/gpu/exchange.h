@@ -23,6 +23,10 @@ struct Exchange {
     uint32_t ranks;
   };
 
+  // `even_words` is a multiple of this, and so of any wave, which takes as long as all its threads'
+  // ways together.
+  static constexpr uint32_t kWaveWords = 64;
+
   // Of a call in two steps.
   static constexpr uint32_t SliceBytes(uint32_t size_bytes, uint32_t ranks) {
     return (size_bytes + 16 * ranks - 1) / (16 * ranks) * 16;
@@ -47,6 +51,7 @@ struct Exchange {
             .input_stride = sliced || InputHasBlocks(collective) ? block : 0,
             .output_stride = sliced || OutputHasBlocks(collective) ? block : 0,
             .plain_words = skew % 8 == 0 ? shortest / 8 : 0,
+            .even_words = (skew | size_bytes) % 4 == 2 ? shortest / 8 / kWaveWords * kWaveWords : 0,
             .skew = (skew | size_bytes) % 4,
             .send_to = send_to & ~(1U << shape.rank),
             .receive_from = FromRoot(collective)             ? root
@@ -65,6 +70,7 @@ struct Exchange {
   uint32_t input_stride;
   uint32_t output_stride;
   uint32_t plain_words;   // So many words are whole and aligned in every block.
+  uint32_t even_words;    // Likewise whole, where addresses may be no better than even.
   uint32_t skew;          // The low two bits of all addresses and sizes, or-ed.
   uint32_t send_to;       // A bit for each other rank.
   uint32_t receive_from;  // A bit for each rank, this one too.

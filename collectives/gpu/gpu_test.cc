@@ -68,6 +68,21 @@ void ExpectRanksAgree(const Call& call, int ranks, const RegionLayout& layout, i
   }
 }
 
+TEST(ExchangeTest, EvenWordsAreWholeWavesWithinEveryBlockAndOnlyWhereNeeded) {
+  const auto even_words = [](Collective collective, uint32_t size_bytes, bool sliced,
+                             uint32_t skew) {
+    return Exchange::Of({collective, 0, 0, 8}, size_bytes, sliced, skew).even_words;
+  };
+  EXPECT_EQ(even_words(Collective::kAllReduce, 1024, false, 2), 128);
+  EXPECT_EQ(even_words(Collective::kReduceScatter, 1022, false, 0), 64);
+  // The last slice has 1,010 bytes.
+  EXPECT_EQ(even_words(Collective::kBroadcast, 8178, true, 6), 64);
+  for (const uint32_t skew : {0, 1, 3, 4}) {
+    EXPECT_EQ(even_words(Collective::kBroadcast, 1024, false, skew), 0) << skew;
+  }
+  EXPECT_EQ(even_words(Collective::kAllGather, 1023, false, 2), 0);
+}
+
 TEST(ChoosePacketsTest, IsTheSameOnAllRanksAndNeverOutgrowsThePacketArea) {
   for (int ranks = 2; ranks <= kMaxPacketRanks; ++ranks) {
     const Placement placement(std::vector<std::string>(ranks, "host"));
