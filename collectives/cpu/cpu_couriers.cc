@@ -111,13 +111,13 @@ bool CpuCouriers::Retreat() {
 
 // With a queue that is known here, little is left of the courier.
 template <Direction kDirection>
-[[gnu::flatten]] bool CpuCouriers::Carry(const ShortMessage& message, bool spins) {
+[[gnu::flatten]] bool CpuCouriers::Carry(const ShortMessage& message) {
   const auto link = static_cast<uint8_t>(wiring_.placement.local_index(message.peer));
   Courier courier;
   courier.Begin({0, 1, message.peer, link, kDirection, Queue::kNear, 0}, 0,
                 wiring_.mail_ports[link], {}, {mail_counts_[link][kDirection], 0});
   courier.OpenShort({message.data, message.size_bytes});
-  for (Spinner spinner(spins);;) {
+  for (Spinner spinner(wiring_.geometry.crowded);;) {
     if (kDirection == kReceive) {
       FetchSlot(layouts_.near, wiring_.mail_ports[link].in, courier.counts().mail,
                 courier.size_bytes());
@@ -125,7 +125,8 @@ template <Direction kDirection>
     if (courier.PollMail<HostWords>(layouts_, &mail_credits_[link]) == Courier::State::kReady) {
       break;
     }
-    if (!spinner.Spin()) return false;
+    // A full mail may stay so until this rank receives.
+    if (kDirection == kSend || !spinner.Spin()) return false;
   }
   CopyNearPiece(courier);
   // The credit for the other way goes along, so that ranks in an exchange never have to fetch it.
@@ -144,17 +145,16 @@ template <Direction kDirection>
   return true;
 }
 
-void CpuCouriers::CarryAtOnce(ShortMessages& messages, bool spins) {
+void CpuCouriers::CarryAtOnce(ShortMessages& messages) {
   const auto sends = [](const ShortMessage& message) { return message.direction == kSend; };
-  // It stops at the first that is late, which keeps every pair's order. A full mail may stay so
-  // until this rank receives, so sends never spin.
+  // It stops at the first that is late, which keeps every pair's order.
   auto* const unsent = std::ranges::find_if(messages, [&](const ShortMessage& message) {
-    return sends(message) && !Carry<kSend>(message, false);
+    return sends(message) && !Carry<kSend>(message);
   });
   auto* unreceived = messages.begin();
   if (unsent == messages.end()) {
     unreceived = std::ranges::find_if(messages, [&](const ShortMessage& message) {
-      return !sends(message) && !Carry<kReceive>(message, spins);
+      return !sends(message) && !Carry<kReceive>(message);
     });
   }
   if (unreceived == messages.end()) return messages.clear();

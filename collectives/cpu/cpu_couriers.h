@@ -44,7 +44,7 @@ class CpuCouriers {
   }
   // Spares such messages the making of a bundle: carries and removes those that need no more than a
   // brief spin.
-  void CarryAtOnce(ShortMessages& messages, bool spins);
+  void CarryAtOnce(ShortMessages& messages);
 
   uint64_t direct_receives() const { return direct_receives_; }
 
@@ -54,7 +54,7 @@ class CpuCouriers {
   void CopyLongPiece(const Courier& courier);
   void Commit(Courier& courier);
   template <Direction kDirection>
-  bool Carry(const ShortMessage& message, bool spins);
+  bool Carry(const ShortMessage& message);
 
   const Wiring& wiring_;
   const MailLayouts layouts_;

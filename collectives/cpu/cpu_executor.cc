@@ -114,7 +114,7 @@ absl::Status CpuExecutor::Run(const Call& call) {
   moved_.store(true, std::memory_order_relaxed);
   round_ = 1;
   for (uint32_t link = first; link < neighbour_count_; link = after(link)) {
-    for (Spinner spinner(!crowded_);;) {
+    for (Spinner spinner(crowded_);;) {
       FetchSlot(layout_, wiring_->ports[link].in, flows_[link][kReceive].messages,
                 signature_.size_bytes);
       if (Ready(link, kReceive)) break;

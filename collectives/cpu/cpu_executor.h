@@ -51,7 +51,7 @@ class CpuExecutor {
   void CarryAtOnce(ShortMessages& messages) {
     if (health_.failure().cancelled()) return;
     moved_.store(true, std::memory_order_relaxed);
-    couriers_.CarryAtOnce(messages, !crowded_);
+    couriers_.CarryAtOnce(messages);
   }
 
   // Any thread may call this one.
