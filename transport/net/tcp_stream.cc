@@ -162,8 +162,9 @@ class TcpSender final : public NetSender {
  public:
   explicit TcpSender(std::shared_ptr<Line> line) : line_(std::move(line)) {
     flows_.reserve(line_->sockets.size());
-    for (Socket& socket : line_->sockets)
+    for (Socket& socket : line_->sockets) {
       flows_.emplace_back(socket, flows_.empty() ? kHeaderBytes : 0);
+    }
   }
 
   absl::StatusOr<bool> Post(NetPieces pieces) override {
