@@ -116,8 +116,7 @@ void CopyLong(const std::byte* source, std::span<std::byte* const> targets, size
   const bool claims = caching.claimed != 0;
   if (claims) ClaimLines({source, std::min(size_bytes, kAheadBytes)});
   if (caching.streamed == 0) {
-    static const bool strings = HasFastStrings();
-    if (!strings) return CopyByVectors(source, targets, size_bytes, size_bytes, claims);
+    if (!HasFastStrings()) return CopyByVectors(source, targets, size_bytes, size_bytes, claims);
     for (std::byte* target : targets) CopyByStrings(source, target, size_bytes);
     return;
   }

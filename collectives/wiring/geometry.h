@@ -16,6 +16,7 @@ namespace rccl {
 
 // For each ring between CPU ranks of a host, and the messages that they serve. See cpu/shuttles.h.
 inline constexpr uint32_t kShuttles = 2;
+// About where a shuttle overtakes a claimed slot, between cores that share no cache.
 inline constexpr uint32_t kLeastShuttleBytes = 2560;
 
 struct Budget {

@@ -249,6 +249,15 @@ class NetPumpTest : public testing::TestWithParam<bool> {
     teams_.ranks[rank].reset();
   }
 
+  void ExpectNamedOnceGone(int gone, int receiver, int sender) {
+    const std::string named = absl::StrCat("with rank ", gone, " (");
+    Leave(gone);
+    EXPECT_THAT(Receive(receiver, 0, gone), IsError(kUnavailable, named));
+    Leave(receiver);
+    Send(sender, 0, gone, "to nobody");
+    EXPECT_THAT(AwaitCredits(sender, 0), IsError(kUnavailable, named));
+  }
+
   LoopbackTeams teams_{kRanks};
   const std::shared_ptr<Ledger> ledger_ = Ledger::Create(MakeCpuDevice());
   std::unique_ptr<NetPump> pumps_[kRanks];
@@ -366,19 +375,11 @@ TEST_P(NetPumpTest, ACreditedMessageOutlivesItsSender) {
 }
 
 TEST_P(NetPumpTest, AHigherRankThatLeftBeforeItsFirstConnectionIsNamed) {
-  Leave(2);
-  EXPECT_THAT(Receive(0, 0, 2), IsError(kUnavailable, "with rank 2 ("));
-  Leave(0);
-  Send(1, 0, 2, "to nobody");
-  EXPECT_THAT(AwaitCredits(1, 0), IsError(kUnavailable, "with rank 2 ("));
+  ExpectNamedOnceGone(2, /*receiver=*/0, /*sender=*/1);
 }
 
 TEST_P(NetPumpTest, ALowerRankThatLeftBeforeItsFirstConnectionIsNamed) {
-  Leave(0);
-  EXPECT_THAT(Receive(1, 0, 0), IsError(kUnavailable, "with rank 0 ("));
-  Leave(1);
-  Send(2, 0, 0, "to nobody");
-  EXPECT_THAT(AwaitCredits(2, 0), IsError(kUnavailable, "with rank 0 ("));
+  ExpectNamedOnceGone(0, /*receiver=*/1, /*sender=*/2);
 }
 
 TEST(ProgressThreadTest, PollsAsSeldomAsTasksAllowButANewOneAtOnce) {
