@@ -64,6 +64,8 @@ absl::Status CpuExecutor::Prepare(const Call& call) {
   }
   round_ = 0;
   rounds_ = plan_.RoundsOf(0);
+  own_copy_ = crowded_ && plan_.chunks > 1 ? FindOwnCopy() : nullptr;
+  own_chunks_ = 0;
   direct_.Start(call, sequence_, arithmetic_, weights_[0], streams_output_);
   return absl::OkStatus();
 }
@@ -74,6 +76,22 @@ bool CpuExecutor::StreamsOutput(const Call& call) const {
   // Lines that were just read as input are in the cache already, and the network reads results.
   const bool reread = Reduces(call.collective) || call.collective == Collective::kAllToAll;
   return wiring_->pumps.empty() && !(reread && scheduler_.shape().in_place);
+}
+
+const Move* CpuExecutor::FindOwnCopy() const {
+  if (scheduler_.shape().in_place) return nullptr;
+  const std::span moves(plan_.moves, plan_.move_count);
+  const auto own = std::ranges::find_if(moves, [](const Move& move) {
+    return move.flags == (Move::kReadsInput | Move::kWritesOutput) && move.target_count == 1 &&
+           move.stage == 0;
+  });
+  return own == moves.end() ? nullptr : &*own;
+}
+
+bool CpuExecutor::CopyOwnChunk() {
+  if (own_copy_ == nullptr || own_copy_->BytesOf(own_chunks_) == 0) return false;
+  RunMove<false>(*own_copy_, own_chunks_++);
+  return true;
 }
 
 void CpuExecutor::Start(const Bundle& bundle) { couriers_.Start(bundle); }
@@ -105,7 +123,7 @@ absl::Status CpuExecutor::Run(const Call& call) {
     if (!Ready(link, kSend)) return false;
   }
   for (const Move& move : moves) {
-    if (move.stage == 0) RunMove<true>(move);
+    if (move.stage == 0) RunMove<true>(move, 0);
   }
   for (uint32_t link = first; link < neighbour_count_; link = after(link)) {
     Send(link, weights_[self_ % kMaxFoldSources]);
@@ -124,7 +142,7 @@ absl::Status CpuExecutor::Run(const Call& call) {
     TakeGreeting(link);
   }
   for (const Move& move : moves) {
-    if (move.stage == 1) RunMove<true>(move);
+    if (move.stage == 1) RunMove<true>(move, 0);
   }
   for (uint32_t link = first; link < neighbour_count_; link = after(link)) {
     Free(link);
@@ -187,23 +205,36 @@ absl::StatusOr<CpuExecutor::Progress> CpuExecutor::Proceed() {
       return Progress::kDone;
     }
 
-    for (; next_flow_ < 2U * plan_.link_count; ++next_flow_) {
-      const uint32_t link = next_flow_ / 2;
-      const auto direction = static_cast<Direction>(next_flow_ % 2);
-      if (!flows_[link][direction].active) continue;
-      if (!Ready(link, direction)) {
-        RETURN_IF_ERROR(CheckAwaitedFlows());
-        return progress;
-      }
-      if (direction == kSend) continue;
-      RETURN_IF_ERROR(CheckSignature(link));
-      if (round_ == 1 && !IsRemote(link) && link != self_) TakeGreeting(link);
+    ASSIGN_OR_RETURN(const bool ready, RoundIsReady());
+    if (!ready) {
+      if (!CopyOwnChunk()) return progress;
+      progress = Progress::kMoved;
+      continue;
     }
-    for (const Move& move : std::span(plan_.moves, plan_.move_count)) RunMove<false>(move);
+    for (const Move& move : std::span(plan_.moves, plan_.move_count)) {
+      if (&move != own_copy_) RunMove<false>(move, kOnlyLane.ChunkAt(round_, move.stage));
+    }
+    if (own_chunks_ == round_) CopyOwnChunk();
     Signal();
     if (++round_ < rounds_) BeginRound();
     progress = Progress::kMoved;
   }
+}
+
+absl::StatusOr<bool> CpuExecutor::RoundIsReady() {
+  for (; next_flow_ < 2U * plan_.link_count; ++next_flow_) {
+    const uint32_t link = next_flow_ / 2;
+    const auto direction = static_cast<Direction>(next_flow_ % 2);
+    if (!flows_[link][direction].active) continue;
+    if (!Ready(link, direction)) {
+      RETURN_IF_ERROR(CheckAwaitedFlows());
+      return false;
+    }
+    if (direction == kSend) continue;
+    RETURN_IF_ERROR(CheckSignature(link));
+    if (round_ == 1 && !IsRemote(link) && link != self_) TakeGreeting(link);
+  }
+  return true;
 }
 
 void CpuExecutor::BeginRound() {
@@ -304,8 +335,7 @@ Shuttles::Place CpuExecutor::PlaceOf(Operand operand, Direction direction) {
 
 // A short one has one chunk, and nothing to do with the network, shuttles or streaming.
 template <bool kShort>
-void CpuExecutor::RunMove(const Move& move) {
-  const uint32_t chunk = kShort ? 0 : kOnlyLane.ChunkAt(round_, move.stage);
+void CpuExecutor::RunMove(const Move& move, uint32_t chunk) {
   const uint32_t size_bytes = move.BytesOf(chunk);
   if (size_bytes == 0) return;
   const Operand* operand = plan_.operands + move.first_operand;

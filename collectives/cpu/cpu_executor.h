@@ -74,6 +74,8 @@ class CpuExecutor {
   int PortOf(Operand operand) const { return static_cast<int>(operand.link() - neighbour_count_); }
   absl::Status Prepare(const Call& call);
   bool StreamsOutput(const Call& call) const;
+  const Move* FindOwnCopy() const;
+  bool CopyOwnChunk();
   bool ArrivesInOutput(const Move& move) const;
   Signature SignatureOf(uint32_t link, Direction direction) const {
     return {plan_.links[link].flows[direction].signed_bytes, signature_.kind};
@@ -83,6 +85,7 @@ class CpuExecutor {
   absl::StatusOr<Progress> Proceed();
   bool Retreat();
   void BeginRound();
+  absl::StatusOr<bool> RoundIsReady();
   bool Ready(uint32_t link, Direction direction);
   const SlotHeader& Arrived(uint32_t link) const;
   bool Agrees(uint32_t link) const;
@@ -96,7 +99,7 @@ class CpuExecutor {
   template <bool kShort>
   Shuttles::Place PlaceOf(Operand operand, Direction direction);
   template <bool kShort>
-  void RunMove(const Move& move);
+  void RunMove(const Move& move, uint32_t chunk);
   bool Streams(Operand target, Shuttles::Place place, size_t size_bytes);
   void Send(uint32_t link, uint64_t extra);
   void ClaimNextSlot(uint32_t link) const;
@@ -134,6 +137,10 @@ class CpuExecutor {
   uint32_t round_ = 0;
   uint32_t rounds_ = 0;
   uint32_t next_flow_ = 0;  // The first that this round still waits for.
+  // A move from input to output needs no peer. So a crowded rank that has to wait takes it further,
+  // which leaves its late peers more of the processor afterwards.
+  const Move* own_copy_ = nullptr;
+  uint32_t own_chunks_ = 0;  // That are done: at least one for each round.
   // For TakeWaits. Relaxed: they guard nothing.
   std::atomic<bool> moved_ = false;
   std::atomic<bool> stalled_ = false;

@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <numeric>
 #include <thread>
 #include <vector>
 
@@ -17,8 +18,9 @@ namespace {
 using Progress = CpuExecutor::Progress;
 
 struct CpuRanks : WiredRanks {
-  explicit CpuRanks(const std::vector<std::string>& hosts)
-      : WiredRanks(hosts, std::vector<std::shared_ptr<Device>>(hosts.size(), MakeCpuDevice()), {}) {
+  explicit CpuRanks(const std::vector<std::string>& hosts, const Budget& budget = {})
+      : WiredRanks(hosts, std::vector<std::shared_ptr<Device>>(hosts.size(), MakeCpuDevice()),
+                   budget) {
     for (size_t rank = 0; rank < hosts.size(); ++rank) {
       executors.push_back(std::make_unique<CpuExecutor>(std::move(wirings[rank]), *healths[rank]));
     }
@@ -101,6 +103,35 @@ TEST(CpuExecutorTest, ACallAllocatesNothing) {
       }
     }
   });
+}
+
+TEST(CpuExecutorTest, ACrowdedRankCopiesItsOwnBlockWhileItsPeerIsLate) {
+  constexpr size_t kCount = 100'001;
+  CpuRanks ranks({"a", "a"}, {.bytes_per_peer = 49152, .crowded = true});
+  std::vector<int32_t> inputs(4 * kCount);
+  std::vector<int32_t> outputs(inputs.size());
+  std::iota(inputs.begin(), inputs.end(), 1);
+  const auto call_of = [&](int rank) -> Call {
+    return {.collective = Collective::kAllToAll,
+            .type = DataType::kInt32,
+            .input = reinterpret_cast<std::byte*>(&inputs[2 * kCount * rank]),
+            .output = reinterpret_cast<std::byte*>(&outputs[2 * kCount * rank]),
+            .count = kCount};
+  };
+  const auto holds = [&](size_t output_block, size_t input_block) {
+    return std::ranges::equal(std::span(outputs).subspan(output_block * kCount, kCount),
+                              std::span(inputs).subspan(input_block * kCount, kCount));
+  };
+  CpuExecutor& early = *ranks.executors[0];
+  ASSERT_OK(early.Start(call_of(0)));
+  EXPECT_EQ(early.Advance().value(), Progress::kMoved);
+  EXPECT_TRUE(holds(0, 0));
+  EXPECT_EQ(early.Advance().value(), Progress::kStalled);
+
+  std::jthread late([&] { EXPECT_OK(ranks.executors[1]->Run(call_of(1))); });
+  while (early.Advance().value() != Progress::kDone) std::this_thread::yield();
+  late.join();
+  EXPECT_TRUE(holds(0, 0) && holds(1, 2) && holds(2, 1) && holds(3, 3));
 }
 
 ShortMessage SendOf(const int32_t& value, int peer) {
