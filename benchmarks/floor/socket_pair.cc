@@ -34,7 +34,7 @@ absl::StatusOr<SocketPair> SocketPair::Connect(Rendezvous& rendezvous) {
 
 absl::Status SocketPair::Exchange(std::span<const std::byte> out, std::span<std::byte> in) {
   // So that the kernel's copy is still in the cache when the peer takes it.
-  constexpr size_t kPieceBytes = 512 * kKiB;
+  constexpr size_t kPieceBytes = kMiB;
   while (!out.empty() || !in.empty()) {
     if (!out.empty()) {
       const iovec piece = {const_cast<std::byte*>(out.data()), std::min(out.size(), kPieceBytes)};

@@ -1,5 +1,5 @@
 // The six collectives of the comparisons, of floats and between two ranks, as the barest calls on
-// one socket. A short call is then only the kernel's work. Long ones are not tuned.
+// one socket. A call is then only the kernel's work and the sums.
 #include <algorithm>
 #include <cstring>
 #include <span>
@@ -19,7 +19,7 @@ using rccl::floor::ResultOf;
 // Terms are added while they are in the cache.
 constexpr size_t kPieceFloats = 131072;
 // Up to this, both ranks add up everything, which takes one trip instead of two.
-constexpr size_t kOneTripFloats = 16384;
+constexpr size_t kOneTripFloats = 8192;
 
 using Input = std::span<const float>;
 using Output = std::span<float>;
@@ -35,6 +35,11 @@ void Copy(Input from, Output to) {
   if (from.data() != to.data()) std::memcpy(to.data(), from.data(), from.size_bytes());
 }
 
+[[gnu::target_clones("avx2", "default")]] void Add(const float* a, const float* b, float* sum,
+                                                   size_t count) {
+  for (size_t i = 0; i < count; ++i) sum[i] = a[i] + b[i];
+}
+
 }  // namespace
 
 struct ncclComm {
@@ -47,7 +52,7 @@ struct ncclComm {
     for (size_t at = 0; at < sum.size(); at += kPieceFloats) {
       const size_t count = std::min(kPieceFloats, sum.size() - at);
       RETURN_IF_ERROR(Swap(out.subspan(at, count), {terms.data(), count}));
-      for (size_t i = 0; i < count; ++i) sum[at + i] = own[at + i] + terms[i];
+      Add(&own[at], terms.data(), &sum[at], count);
     }
     return absl::OkStatus();
   }
