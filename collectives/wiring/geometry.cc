@@ -19,8 +19,9 @@ constexpr size_t kUsualGpuSlot = 64 * kKiB;
 constexpr size_t kLargestGpuSlot = 512 * kKiB;
 constexpr size_t kCachedGpuBytes = 8 * kMiB;
 constexpr size_t kLargestCpuSlot = 128 * kKiB;
-// Each step of a plan costs CPU ranks that share a core a turn on it, in which they could have
-// added up or copied this much.
+// CPU ranks that share a core share its cache too. Each step of a plan costs them a turn on it, in
+// which they could have added up or copied this much.
+constexpr size_t kLargestCrowdedSlot = 64 * kKiB;
 constexpr size_t kCrowdedOneShotBytes = 32 * kKiB;
 constexpr size_t kCrowdedBroadcastBytes = 512 * kKiB;
 // A lane whose slots are smaller spends its time on flags.
@@ -74,7 +75,7 @@ Geometry Geometry::Choose(const Placement& placement, const Tree& tree, const Bu
   geometry.self_region = tree.height() > 1;
   const size_t regions = std::max(placement.largest_host() - (geometry.self_region ? 0 : 1), 1);
 
-  size_t largest_slot = kLargestCpuSlot;
+  size_t largest_slot = budget.crowded ? kLargestCrowdedSlot : kLargestCpuSlot;
   if (budget.on_gpu) {
     layout.header_bytes = RegionLayout::kLine;
     layout.lanes = std::min<size_t>(budget.max_lanes,
