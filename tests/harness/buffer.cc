@@ -2,7 +2,6 @@
 
 #include <sys/mman.h>
 
-#include <utility>
 #include <vector>
 
 #include "rccl/rccl.h"
@@ -63,8 +62,6 @@ bool Buffer::Renew() {
   for (data_ = Allocate(); data_ != old && decoys.size() < kMostDecoys; data_ = Allocate()) {
     decoys.push_back(data_);
   }
-  // Behind the gap that they leave, the next try would fail in the same way.
-  if (data_ != old) std::swap(data_, decoys.front());
   for (std::byte* decoy : decoys) Free(decoy);
   return data_ == old;
 }
