@@ -55,10 +55,10 @@ void SlotGauge::Note(bool streaming_won) {
 }
 
 size_t LeastStreamedOutput(size_t host_ranks) {
-  // One core can use about 32 MiB; sysconf would add up an AMD processor's separate caches. Under
-  // half leaves room for slots and the application, but where streaming is slow even a cache that
+  // One core can use about 32 MiB; sysconf would add up an AMD processor's separate caches. A
+  // quarter is left for slots and the application, but where streaming is slow even a cache that
   // holds only a part does better.
-  const size_t cache_bytes = (IsAmdBeforeZen5() ? 48 : 12) * kMiB;
+  const size_t cache_bytes = (IsAmdBeforeZen5() ? 48 : 24) * kMiB;
   // Each rank has an input too.
   return std::max(cache_bytes / (2 * host_ranks), 768 * kKiB);
 }
