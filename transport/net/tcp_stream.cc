@@ -21,6 +21,8 @@ constexpr size_t kLeastStripeBytes = size_t{16} << 10;
 
 // An acknowledgement costs a quarter of a short message's time, and asking for fewer a system call.
 constexpr uint64_t kMessagesPerDelay = 16;
+// Long messages are acknowledged at once, or a sender that paces itself, as BBR does, slows down.
+constexpr size_t kMostBytesPerDelay = kMessagesPerDelay * (size_t{96} << 10);
 
 // What a connection's two ways share.
 struct Line {
@@ -246,7 +248,9 @@ class TcpReceiver final : public NetReceiver {
   absl::StatusOr<bool> Post(NetPieces buffer) override {
     RETURN_IF_ERROR(failure_);
     if (posted_ - retired_ == kMaxNetRequests) return false;
-    if (posted_ % kMessagesPerDelay == 0) line_->sockets[0].DelayAcknowledgements();
+    if (posted_ % kMessagesPerDelay == 0) {
+      line_->sockets[0].DelayAcknowledgements(std::exchange(recent_bytes_, 0) < kMostBytesPerDelay);
+    }
     At(posted_++).Assign(buffer);
     return true;
   }
@@ -261,6 +265,7 @@ class TcpReceiver final : public NetReceiver {
     if (!*whole) return std::nullopt;
     in_body_ = false;
     std::ranges::fill(filled_bytes_, 0);
+    recent_bytes_ += At(retired_).size_bytes;
     return At(retired_++).size_bytes;
   }
 
@@ -320,6 +325,7 @@ class TcpReceiver final : public NetReceiver {
   // Counts of messages.
   uint64_t retired_ = 0;
   uint64_t posted_ = 0;
+  size_t recent_bytes_ = 0;  // Since the last choice of how to acknowledge.
   uint64_t header_ = 0;
   size_t header_bytes_ = 0;
   bool in_body_ = false;

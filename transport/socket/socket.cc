@@ -260,9 +260,8 @@ size_t Socket::UnsentBytes() const {
   return is_unix_ || ioctl(fd(), SIOCOUTQNSD, &unsent_bytes) != 0 ? 0 : unsent_bytes;
 }
 
-void Socket::DelayAcknowledgements() const {
-  const int quick = 0;
-  setsockopt(fd(), IPPROTO_TCP, TCP_QUICKACK, &quick, sizeof quick);
+void Socket::DelayAcknowledgements(bool delay) const {
+  SetOption(fd(), IPPROTO_TCP, TCP_QUICKACK, delay ? 0 : 1);
 }
 
 void Socket::ShutDownSending() { shutdown(fd(), SHUT_WR); }

@@ -66,8 +66,8 @@ class Socket {
   // How much of what Send took has not left yet. The kernel may drop that once the socket closes.
   size_t UnsentBytes() const;
   // For a TCP socket that mostly receives, whose kernel would else acknowledge each short message
-  // by itself. It holds until the next pause.
-  void DelayAcknowledgements() const;
+  // by itself. A delay holds until the next pause.
+  void DelayAcknowledgements(bool delay) const;
   void ShutDownSending();
 
   // Reports these epoll events to `watcher`, and no others, for as long as the socket lives.
