@@ -83,6 +83,23 @@ TEST(ExchangeTest, EvenWordsAreWholeWavesWithinEveryBlockAndOnlyWhereNeeded) {
   EXPECT_EQ(even_words(Collective::kAllGather, 1023, false, 2), 0);
 }
 
+TEST(ChoosePacketsTest, FloatsOffAWordCountAsEvenOnlyInTwoSteps) {
+  alignas(8) std::byte buffer[8];
+  const RegionLayout layout = {.lanes = 16, .packet_bytes = 256 << 10};
+  const auto exchange = [&](size_t count, size_t shift) {
+    const Call call = {.collective = Collective::kBroadcast,
+                       .type = DataType::kFloat32,
+                       .input = buffer + shift,
+                       .output = buffer + shift,
+                       .count = count};
+    return ChoosePackets(call, 0, 8, layout).value_or(PacketLaunch{}).exchange;
+  };
+  EXPECT_EQ(exchange(65536, 4).even_words, 4096);
+  EXPECT_EQ(exchange(65536, 0).plain_words, 4096);
+  EXPECT_EQ(exchange(1024, 4).words(), 512);
+  EXPECT_EQ(exchange(1024, 4).even_words, 0);
+}
+
 TEST(ChoosePacketsTest, IsTheSameOnAllRanksAndNeverOutgrowsThePacketArea) {
   for (int ranks = 2; ranks <= kMaxPacketRanks; ++ranks) {
     const Placement placement(std::vector<std::string>(ranks, "host"));

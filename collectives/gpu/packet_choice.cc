@@ -69,6 +69,14 @@ int PacketSteps(const Call& call, int ranks, const RegionLayout& layout) {
   return steps;
 }
 
+// For Exchange::Of. Slices have many words, and the kernel's straight code for even addresses then
+// beats its loop over wider pieces.
+uint32_t SkewOf(const Call& call, int steps) {
+  const uint32_t skew =
+      (reinterpret_cast<uintptr_t>(call.input) | reinterpret_cast<uintptr_t>(call.output)) % 8;
+  return steps == 2 && skew == 4 ? 2 : skew;
+}
+
 uint32_t BlocksFor(uint64_t sent_bytes, const Call& call, const RegionLayout& layout) {
   return std::min<uint64_t>({DivideUp(sent_bytes, kBlockBytes), layout.lanes,
                              call.max_blocks == 0 ? layout.lanes : call.max_blocks});
@@ -135,8 +143,7 @@ std::optional<PacketLaunch> ChoosePackets(const Call& call, int rank, int ranks,
   const Exchange exchange = Exchange::Of(
       {call.collective, static_cast<uint32_t>(call.root), static_cast<uint32_t>(rank),
        static_cast<uint32_t>(ranks)},
-      static_cast<uint32_t>(call.size_bytes()), /*sliced=*/steps == 2,
-      reinterpret_cast<uintptr_t>(call.input) | reinterpret_cast<uintptr_t>(call.output));
+      static_cast<uint32_t>(call.size_bytes()), /*sliced=*/steps == 2, SkewOf(call, steps));
   const uint64_t sent_bytes = uint64_t{exchange.block_bytes} * (ranks - 1);
   const uint32_t blocks = BlocksFor(sent_bytes, call, layout);
   return PacketLaunch{exchange, blocks, static_cast<uint32_t>(DivideUp(exchange.words(), blocks)),
