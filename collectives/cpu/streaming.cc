@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 
 #include "base/sizes.h"
 #include "collectives/reduce/cpu_copy.h"
@@ -13,7 +14,9 @@ namespace {
 
 // A trial takes about a microsecond, or under a hundredth of the time that these do.
 constexpr int64_t kBytesBetweenTrials = 4 * kMiB;
-constexpr uint8_t kDissentsToChange = 3;
+// Of the last eight. On a busy machine a near reader seems far in about every other trial, whereas
+// a far one seldom seems near.
+constexpr int kWinsToStream = 7;
 // Of a slot: far from the line that its reader polls, and in no order that a prefetcher follows.
 constexpr size_t kTrialLines[] = {37, 13, 58, 26};
 static_assert((std::ranges::max(kTrialLines) + 1) * kCacheLineBytes <= SlotGauge::kLeastBytes);
@@ -46,12 +49,9 @@ void SlotGauge::Try(std::byte* slot) {
 }
 
 void SlotGauge::Note(bool streaming_won) {
-  dissents_ = streaming_won == streams_ ? 0 : dissents_ + 1;
-  if (dissents_ == kDissentsToChange) {
-    streams_ = streaming_won;
-    dissents_ = 0;
-  }
-  until_trial_ = dissents_ == 0 ? kBytesBetweenTrials : 0;
+  wins_ = wins_ << 1 | (streaming_won ? 1 : 0);
+  streams_ = std::popcount(wins_) >= kWinsToStream;
+  until_trial_ = streaming_won == streams_ ? kBytesBetweenTrials : 0;
 }
 
 size_t LeastStreamedOutput(size_t host_ranks) {

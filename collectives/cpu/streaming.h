@@ -26,15 +26,14 @@ class SlotGauge {
     return streams_;
   }
 
-  // Counts a trial's outcome. It takes several in a row to change the way, and they follow each
-  // other at once.
+  // Counts a trial's outcome. After one that speaks for the other way, the next follows at once.
   void Note(bool streaming_won);
 
  private:
   void Try(std::byte* slot);
 
   int64_t until_trial_ = 0;  // In bytes.
-  uint8_t dissents_ = 0;
+  uint8_t wins_ = 0;         // Of streaming: a bit for each of the last trials.
   bool streams_ = false;
 };
 

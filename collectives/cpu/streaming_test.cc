@@ -1,6 +1,7 @@
 #include "collectives/cpu/streaming.h"
 
 #include <algorithm>
+#include <string_view>
 #include <vector>
 
 #include "gtest/gtest.h"
@@ -10,16 +11,20 @@ namespace {
 
 constexpr size_t kLeast = SlotGauge::kLeastBytes;
 
-TEST(SlotGaugeTest, OnlyThreeTrialsInARowChangeTheWay) {
+TEST(SlotGaugeTest, StreamsOnlyWhileThatWinsNearlyEveryTrial) {
   std::vector<std::byte> slot(kLeast);
   SlotGauge gauge;
-  for (const bool streaming_won : {true, true, false, true, true, false}) gauge.Note(streaming_won);
-  EXPECT_FALSE(gauge.Streams(slot.data(), kLeast));
-  for (const bool streaming_won : {true, true, true}) gauge.Note(streaming_won);
-  EXPECT_TRUE(gauge.Streams(slot.data(), kLeast));
+  // The last outcome agrees with the way, so that no real trial follows.
+  const auto streams_after = [&](std::string_view outcomes) {
+    for (const char outcome : outcomes) gauge.Note(outcome == 'W');
+    return gauge.Streams(slot.data(), kLeast);
+  };
+  EXPECT_FALSE(streams_after("WWWWWW-"));
+  EXPECT_TRUE(streams_after("WWWWWWWW"));
   EXPECT_FALSE(gauge.Streams(slot.data(), kLeast - 1));
-  for (const bool streaming_won : {false, false, false}) gauge.Note(streaming_won);
-  EXPECT_FALSE(gauge.Streams(slot.data(), kLeast));
+  EXPECT_TRUE(streams_after("-W"));
+  EXPECT_FALSE(streams_after("-"));
+  EXPECT_FALSE(streams_after("WWW-WWW-"));
 }
 
 // Whatever else runs, a line in this core's own cache is nearer than memory in most trials.
@@ -27,7 +32,7 @@ TEST(SlotGaugeTest, DoesNotStreamToASlotThatIsNear) {
   constexpr int kTrials = 1000;
   std::vector<std::byte> slot(kLeast);
   SlotGauge gauge;
-  for (int trial = 0; trial < 3; ++trial) gauge.Note(true);
+  for (int trial = 0; trial < 8; ++trial) gauge.Note(true);
   int streamed = 0;
   for (int trial = 0; trial < kTrials; ++trial) streamed += gauge.Streams(slot.data(), 1 << 30);
   EXPECT_GT(streamed, 0);
