@@ -32,8 +32,11 @@ uint32_t ChunksPerSlot(const Draft& draft) {
   if (!HasRoot(draft.shape.collective) || capacity.relay_bytes == 0) return 1;
   const uint64_t size_bytes = std::max<uint64_t>(draft.shape.size_bytes, capacity.relay_bytes);
   const uint64_t chunks = std::min(size_bytes / capacity.relay_bytes, kRelayChunks);
+  // With whole slots a broadcast's lines at times leave the cache before they are read, and it
+  // takes 1.5 times as long. The other calls would lose more by the flags.
+  const uint64_t least = draft.shape.collective == Collective::kBroadcast ? 2 : 1;
   return std::max<uint64_t>(
-      capacity.slot_bytes / RoundUp(DivideUp(size_bytes, chunks), Draft::kLineBytes), 1);
+      capacity.slot_bytes / RoundUp(DivideUp(size_bytes, chunks), Draft::kLineBytes), least);
 }
 
 }  // namespace

@@ -379,9 +379,10 @@ TEST(RelayTest, AOneWayCallIsCutIntoAtMostFourUnlessItsSlotsNeedMore) {
     return plan.links[1].flows[kSend].chunks;
   };
   for (const auto& [kib, expected] :
-       {std::pair<size_t, uint32_t>{15, 1}, {16, 2}, {32, 4}, {512, 4}, {1024, 8}}) {
+       {std::pair<size_t, uint32_t>{15, 1}, {16, 2}, {32, 4}, {256, 4}, {1024, 16}}) {
     EXPECT_EQ(chunks(Collective::kBroadcast, kib << 10), expected) << kib << " KiB";
   }
+  EXPECT_EQ(chunks(Collective::kScatter, 1 << 20), 8);
   EXPECT_EQ(chunks(Collective::kAllGather, 32 << 10), 1);
 }
 
