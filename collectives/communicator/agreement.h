@@ -20,7 +20,7 @@ namespace rccl {
 // A rank's device and settings.
 struct Card {
   // Changes whenever ranks of two builds could not work together.
-  static constexpr uint32_t kProtocol = 10;
+  static constexpr uint32_t kProtocol = 11;
 
   struct Facts {  // Travel as they are: no padding, and any bits are valid.
     uint32_t protocol = kProtocol;

@@ -10,6 +10,7 @@
 #include "base/counted_new.h"
 #include "base/cpu_device.h"
 #include "base/status_matchers.h"
+#include "collectives/cpu/streaming.h"
 #include "collectives/wiring/test_wiring.h"
 
 namespace rccl {
@@ -132,6 +133,30 @@ TEST(CpuExecutorTest, ACrowdedRankCopiesItsOwnBlockWhileItsPeerIsLate) {
   while (early.Advance().value() != Progress::kDone) std::this_thread::yield();
   late.join();
   EXPECT_TRUE(holds(0, 0) && holds(1, 2) && holds(2, 1) && holds(3, 3));
+}
+
+// The other collectives' outputs reach that size in the end-to-end tests.
+TEST(CpuExecutorTest, ABlockThatIsLongEnoughToBeStreamedIsRight) {
+  const size_t count = LeastStreamedOutput(2) / sizeof(int32_t) + 3;
+  std::vector<int32_t> input(2 * count);
+  std::iota(input.begin(), input.end(), 1);
+  CpuRanks ranks({"a", "a"});
+  const auto run = [&](int rank) {
+    for (const Collective collective : {Collective::kReduceScatter, Collective::kScatter}) {
+      std::vector<int32_t> output(count);
+      EXPECT_OK(ranks.executors[rank]->Run({.collective = collective,
+                                            .type = DataType::kInt32,
+                                            .input = reinterpret_cast<std::byte*>(input.data()),
+                                            .output = reinterpret_cast<std::byte*>(output.data()),
+                                            .count = count}));
+      const int32_t terms = Reduces(collective) ? 2 : 1;
+      EXPECT_TRUE(std::ranges::equal(output, std::span(input).subspan(rank * count, count),
+                                     [&](int32_t got, int32_t own) { return got == terms * own; }))
+          << Name(collective) << " on rank " << rank;
+    }
+  };
+  const std::jthread peer(run, 1);
+  run(0);
 }
 
 ShortMessage SendOf(const int32_t& value, int peer) {

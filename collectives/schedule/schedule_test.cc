@@ -370,7 +370,7 @@ TEST(VerifierTest, CatchesPlantedFaults) {
   expect_caught("wrong result", [](Plan& plan) { plan.moves[1].flags &= ~Move::kFolds; });
 }
 
-TEST(RelayTest, AOneWayCallIsCutIntoAtMostFourUnlessItsSlotsNeedMore) {
+TEST(RelayTest, AOneWayCallIsCutIntoAtMostFourUnlessItsRoomNeedsMore) {
   const Job job(Hosts({2}));
   const auto chunks = [&](Collective collective, size_t size_bytes) {
     const Plan plan = job.PlanOf(0, {.collective = collective, .count = size_bytes},
@@ -379,7 +379,7 @@ TEST(RelayTest, AOneWayCallIsCutIntoAtMostFourUnlessItsSlotsNeedMore) {
     return plan.links[1].flows[kSend].chunks;
   };
   for (const auto& [kib, expected] :
-       {std::pair<size_t, uint32_t>{15, 1}, {16, 2}, {32, 4}, {256, 4}, {1024, 16}}) {
+       {std::pair<size_t, uint32_t>{15, 1}, {16, 2}, {32, 4}, {256, 4}, {512, 8}, {1024, 16}}) {
     EXPECT_EQ(chunks(Collective::kBroadcast, kib << 10), expected) << kib << " KiB";
   }
   EXPECT_EQ(chunks(Collective::kScatter, 1 << 20), 8);
